@@ -1,4 +1,4 @@
-//! Joins the lines of each failure into one finding, and counts repeats.
+//! Decides where each failure begins, counts repeats and keeps the first few.
 //!
 //! At most one failure is open at a time. While none is, the collector jumps from trigger to trigger.
 
@@ -7,11 +7,10 @@ use std::sync::LazyLock;
 use aho_corasick::AhoCorasick;
 use regex::Regex;
 
-use super::crash::{self, CrashReport};
+use super::failure::Failure;
 use super::report::one_short_line;
 use super::rules::{self, Match, Role, regex};
-use super::signature::{normalise, signature};
-use super::{Diagnosis, Finding, Kind, lines, symbols};
+use super::{Diagnosis, Finding, Kind, crash, lines};
 
 const MAX_FINDINGS: usize = 8;
 /// Extra room for crashes and exhaustion, which matter however many ordinary errors came first.
@@ -100,22 +99,15 @@ impl Collector {
             (Role::FailedTarget, _) => {
                 self.close();
                 self.target = found.name.map(one_short_line);
-                self.keep_as_fallback(line);
+                self.keep_as_fallback(line, None);
             }
-            (Role::Summary, _) => self.keep_as_fallback(line),
+            (Role::Summary, _) => self.keep_as_fallback(line, Some(text_before)),
             (Role::VerifierVerdict, _) => {
                 let complaint = crash::verifier_complaint(text_before);
                 let message = complaint.as_deref().unwrap_or(found.message);
                 self.begin(Kind::VerifierError, Match { message, ..found }, line);
             }
             (Role::VerifierHeading, _) => self.begin(Kind::VerifierError, found, line).awaits_message = true,
-            // LLVM reports a failed allocation in two lines, and the C++ runtime an exception.
-            (Role::Cause(kind), Some(failure)) if kind.is_exhaustion() && failure.lines_read == 1 => {
-                if !failure.finding.kind.is_exhaustion() || failure.finding.message != found.message {
-                    return failure.finding.kind = kind;
-                }
-                self.begin(kind, found, line);
-            }
             (Role::Cause(Kind::Assertion), _) if found.message == "UNREACHABLE executed" => {
                 // `llvm_unreachable` prints its reason on a line of its own.
                 let reason = lines::preceding(text_before).next().filter(|reason| crash::is_sentence(reason));
@@ -140,12 +132,16 @@ impl Collector {
     }
 
     /// The first summary names the step that failed, but a later one may be the only trace of a kill.
-    fn keep_as_fallback(&mut self, line: &str) {
+    fn keep_as_fallback(&mut self, line: &str, output: Option<&[u8]>) {
         static KILLED: LazyLock<Regex> = LazyLock::new(|| regex(r"(?:code[= ]|Error )137(?:[^0-9]|$)|\] Killed$"));
         let kind = if KILLED.is_match(line) { Kind::OutOfMemory } else { Kind::StepFailed };
         if self.fallback.as_ref().is_none_or(|kept| kept.kind == Kind::StepFailed && kind != kept.kind) {
             let found = Match { role: Role::Summary, message: line.trim(), location: None, name: None };
             self.fallback = Some(Failure::new(kind, found, line).into_finding());
+        }
+        if let (Some(output), Some(Finding { note: note @ None, .. })) = (output, &mut self.fallback) {
+            let last_words = lines::preceding(output).next().filter(|last| crash::is_sentence(last));
+            *note = last_words.filter(|last| rules::classify(last).is_none()).as_deref().map(one_short_line);
         }
     }
 
@@ -162,163 +158,14 @@ impl Collector {
         {
             findings.push(finding);
         } else {
-            self.diagnosis.omitted += 1;
-        }
-    }
-}
-
-/// A finding whose lines are still arriving.
-#[derive(Default)]
-struct Failure {
-    finding: Finding,
-    /// What identifies the failure in place of its message.
-    name: Option<String>,
-    /// What identifies the failure together with its message.
-    site: String,
-    crash: CrashReport,
-    /// The message is only a signal's name, which would make all such crashes alike.
-    needs_stack: bool,
-    awaits_message: bool,
-    indent: usize,
-    lines_read: usize,
-    lines_left: usize,
-}
-
-impl Failure {
-    fn new(kind: Kind, found: Match, line: &str) -> Failure {
-        let mut finding =
-            Finding { kind, message: found.message.to_owned(), location: found.location, ..Finding::default() };
-        let mut name = found.name.map(str::to_owned);
-        if kind == Kind::UndefinedReference {
-            let symbol = symbols::demangle(found.name.unwrap_or_default());
-            name = Some(symbols::comparable(&symbol));
-            finding.message = format!("`{symbol}`");
-            finding.symbol = Some(symbol);
-        } else if kind == Kind::CompileError {
-            // A header that was included by its absolute path moves with the build tree.
-            name = name.map(|header| header.rsplit(['/', '\\']).next().unwrap_or_default().to_owned());
-        }
-        let lines_left = match kind {
-            // LLVM prints up to 256 frames before clang names the reproducer.
-            _ if kind.is_fatal() => 400,
-            Kind::PythonError => 4000,
-            Kind::ApiMismatch | Kind::CmakeError => 16,
-            _ => 1,
-        };
-        Failure {
-            finding,
-            name,
-            site: if kind == Kind::Assertion { crash::assertion_site(line) } else { String::new() },
-            needs_stack: found.message.starts_with("internal compiler error: Segmentation fault"),
-            indent: indent(line),
-            lines_left,
-            ..Failure::default()
-        }
-    }
-
-    /// Returns whether the line belongs to this failure, and so cannot begin another.
-    fn read(&mut self, line: &str) -> bool {
-        self.lines_read += 1;
-        self.lines_left = self.lines_left.saturating_sub(1);
-        match self.finding.kind {
-            Kind::CmakeError => self.read_cmake_message(line),
-            Kind::PythonError => self.read_traceback(line),
-            Kind::ApiMismatch => self.read_rejected_overload(line),
-            Kind::UndefinedReference => self.read_referrer(line),
-            kind if kind.is_fatal() => self.read_crash(line),
-            _ => false,
-        }
-    }
-
-    /// Keeps the first paragraph, and the next if the first introduces it. The rest is general advice.
-    fn read_cmake_message(&mut self, line: &str) -> bool {
-        let message = &mut self.finding.message;
-        let continues = if line.is_empty() { message.ends_with(':') } else { indent(line) > self.indent };
-        if !continues {
-            self.lines_left = 0;
-        } else if let Some(kind) = exhaustion_in(line) {
-            (self.finding.kind, *message) = (kind, line.to_owned());
-        } else if !line.is_empty() {
-            message.push(' ');
-            message.push_str(line.trim());
-        }
-        continues
-    }
-
-    fn read_traceback(&mut self, line: &str) -> bool {
-        static FRAME: LazyLock<Regex> = LazyLock::new(|| regex(r#"^ *File "(.+)", line ([0-9]+)"#));
-        static EXCEPTION: LazyLock<Regex> = LazyLock::new(|| regex(r"^ *[A-Za-z_][A-Za-z0-9_.]*(?:: |$)"));
-        if let Some(frame) = FRAME.captures(line) {
-            self.finding.location = Some(rules::parse_location(&format!("{}:{}", &frame[1], &frame[2])));
-        } else if indent(line) <= self.indent {
-            // Anything else is the output of another job.
-            if !EXCEPTION.is_match(line) || line.starts_with("gfxforge:") {
-                return false;
-            }
-            let memory = line.trim().starts_with("MemoryError").then_some(Kind::OutOfMemory);
-            self.finding.kind = memory.or(exhaustion_in(line)).unwrap_or(Kind::PythonError);
-            self.finding.message = line.to_owned();
-            self.lines_left = 0;
-        }
-        true
-    }
-
-    fn read_rejected_overload(&mut self, line: &str) -> bool {
-        static REASON: LazyLock<Regex> = LazyLock::new(|| {
-            regex("note: +(?:candidate [a-z ]+ not viable: )?((?:no known conversion|requires |candidate expects).*)")
-        });
-        let Some(reason) = REASON.captures(line) else { return false };
-        self.finding.note = Some(reason[1].to_owned());
-        self.lines_left = 0;
-        true
-    }
-
-    fn read_referrer(&mut self, line: &str) -> bool {
-        let Some(referrer) = line.trim_start().strip_prefix(">>> referenced by ") else { return false };
-        self.finding.location = referrer.split(" (").next().map(rules::parse_location);
-        true
-    }
-
-    fn read_crash(&mut self, line: &str) -> bool {
-        if std::mem::take(&mut self.awaits_message) && crash::is_sentence(line) {
-            self.finding.message = line.to_owned();
-            return true;
-        }
-        if let Some(what) = line.trim_start().strip_prefix("what():").filter(|_| self.lines_read == 1) {
-            self.finding.message = format!("{}: {}", self.finding.message, what.trim());
-            self.finding.kind = exhaustion_in(&self.finding.message).unwrap_or(self.finding.kind);
-            return true;
-        }
-        self.crash.read(line)
-    }
-
-    fn into_finding(self) -> Finding {
-        let Failure { mut finding, mut name, site, crash, needs_stack, .. } = self;
-        if needs_stack {
-            let function = crash.function.as_ref().map(|function| format!("in `{function}`"));
-            if let Some(place) = function.or_else(|| Some(format!("in the pass `{}`", crash.pass.as_ref()?))) {
-                finding.message = format!("{} {place}", finding.message);
-                name = Some(place);
+            // Programs that go on to succeed print bare `error:` lines too, which must not crowd out a known cause.
+            let vague = findings.iter().rposition(|kept| kept.kind == Kind::Other);
+            if let Some(vague) = vague.filter(|_| finding.kind != Kind::Other) {
+                self.diagnosis.omitted += findings.remove(vague).count;
+                findings.push(finding);
+            } else {
+                self.diagnosis.omitted += 1;
             }
         }
-        let identity = name.unwrap_or_else(|| normalise(&finding.message));
-        finding.signature = signature(finding.kind, &format!("{identity}\n{site}"));
-        finding.count = 1;
-        finding.message = one_short_line(&finding.message);
-        finding.note = finding.note.as_deref().or(crash.activity.as_deref()).map(one_short_line);
-        finding.hint = super::report::general_hint(&finding).map(str::to_owned);
-        finding.reproducer = crash.into_reproducer();
-        finding
     }
-}
-
-fn exhaustion_in(line: &str) -> Option<Kind> {
-    match rules::classify(line)?.role {
-        Role::Cause(kind) if kind.is_exhaustion() => Some(kind),
-        _ => None,
-    }
-}
-
-fn indent(line: &str) -> usize {
-    line.len() - line.trim_ascii_start().len()
 }

@@ -96,9 +96,10 @@ pub fn assertion_site(line: &str) -> String {
 /// The verifier prints a sentence with no prefix, then the offending values, and only then says that it failed.
 pub fn verifier_complaint(text_before: &[u8]) -> Option<String> {
     static VALUE: LazyLock<Regex> = LazyLock::new(|| {
-        regex(
-            r"^(?:[ \t!@%;}<]|(?:ptr|label|void|half|float|double|define|declare|in function|i[0-9]+)[ *]|[^ ]+:(?:  |$))",
-        )
+        regex(concat!(
+            r"^(?:[ \t!@%;}<]|[^ ]+:(?:  |$)",
+            r"|(?:ptr|label|void|half|float|double|define|declare|in function|i[0-9]+)[ *])",
+        ))
     });
     lines::preceding(text_before).take(100).find(|line| !VALUE.is_match(line)).filter(|line| is_sentence(line))
 }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use memchr::{memchr, memchr2, memrchr2};
 use regex::bytes::Regex;
 
-const BLOCK_BYTES: u64 = 256 * 1024;
+pub const BLOCK_BYTES: u64 = 256 * 1024;
 /// How far back `preceding` can see.
 const HISTORY_BYTES: usize = 16 * 1024;
 /// A long line keeps this much of each end: a diagnostic starts its line, or ends one that a progress meter began.

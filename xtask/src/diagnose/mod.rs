@@ -1,11 +1,12 @@
 //! Reduces a build or test log to its first real errors.
 //!
-//! `lines` streams the log, `rules` says what one line means, `collect` joins the lines of each failure, `signature`
-//! names the failure and `symbols` searches the build tree. Memory does not grow with the log, and nothing here depends
-//! on the rest of the crate.
+//! `lines` streams the log, `rules` says what one line means, `collect` finds where each failure begins, `failure` and
+//! `crash` read the rest of it, `signature` names it, `symbols` searches the build tree and `report` words the result.
+//! Memory does not grow with the log, and nothing here depends on the rest of the crate.
 
 mod collect;
 mod crash;
+mod failure;
 mod lines;
 mod report;
 mod rules;
@@ -44,9 +45,14 @@ pub struct Diagnosis {
 impl Diagnosis {
     /// What tells this failure from another, or `None` if the log does not say why it failed.
     pub fn signature(&self) -> Option<&str> {
-        // A test runner announces a failure before it prints the output that explains it.
+        let vagueness = |finding: &&Finding| match finding.kind {
+            // A test runner announces a failure before it prints the output that explains it.
+            Kind::TestFailure => 2,
+            Kind::Other => 1,
+            _ => 0,
+        };
         let explained = self.findings.iter().filter(|finding| finding.kind != Kind::StepFailed);
-        explained.min_by_key(|finding| finding.kind == Kind::TestFailure).map(|finding| finding.signature.as_str())
+        explained.min_by_key(vagueness).map(|finding| finding.signature.as_str())
     }
 }
 

@@ -24,7 +24,9 @@ impl fmt::Display for Diagnosis {
             }
             // Neighbours with the same hint share it.
             if self.findings.get(index + 1).is_none_or(|next| next.hint != finding.hint) {
-                lines.extend(finding.hint.iter().map(|hint| format!("  hint: {hint}")));
+                let sharing = self.findings[..=index].iter().rev().take_while(|it| it.hint == finding.hint).count();
+                let label = if sharing == 1 { "hint".to_owned() } else { format!("hint for these {sharing}") };
+                lines.extend(finding.hint.iter().map(|hint| format!("  {label}: {hint}")));
             }
         }
         match (self.omitted, self.flooded) {
@@ -45,7 +47,9 @@ impl fmt::Display for Finding {
             Kind::ApiMismatch => write!(out, "API mismatch: "),
             Kind::CmakeError => write!(out, "CMake error: "),
             Kind::PythonError => write!(out, "Python error: "),
-            Kind::Other => Ok(()),
+            // The message is a whole line, with the tool's own label.
+            Kind::Other if self.message.to_lowercase().contains("error") => Ok(()),
+            Kind::Other => write!(out, "error: "),
             kind => write!(out, "{}: ", kind.name().replace('-', " ")),
         }?;
         if let Some(location) = &self.location {

@@ -18,12 +18,14 @@ const FATAL_TRIGGERS: &[&str] = &[
     "Floating point exception", "Bad machine code", "terminate called", "terminating due", "Sanitizer: ",
     "Memory access fault",
 ];
-// "Error" without its first letter covers both cases. A colour code may come between the word and its colon.
+// "Error" without its first letter matches either spelling. A colour code may come between the word and its colon.
 #[rustfmt::skip]
 const OTHER_TRIGGERS: &[&str] = &[
-    "rror:", "rror\x1b", "error C", "error LNK", "error[", "error while", "ERROR:", "CMake Error", "FAIL", "***",
-    "fatal: ", "undefined ", "multiple definition", "ld: ", "ld.bfd: ", "Traceback (", "not found", "TIMEOUT: ",
+    "rror:", "rror\x1b", "error C", "error LNK", "error[", "error while", "ERROR:", "CMake Error", "FAIL",
+    "fatal: ", "multiple definition", "ld: ", "ld.bfd: ", "Traceback (", ": not found", "TIMEOUT: ",
     "UNRESOLVED: ", "XPASS: ", "to verify", "not verify", "build stopped", "exit code", "Permission denied",
+    "relocation truncated", "undefined ref", "undefined sym", ": *** ", "***F", "***E", "***T", "***N",
+    "command not found",
 ];
 
 pub static ANY_TRIGGER: LazyLock<AhoCorasick> = LazyLock::new(|| searcher(&[FATAL_TRIGGERS, OTHER_TRIGGERS].concat()));
@@ -69,6 +71,10 @@ const RULES: &[(Role, &str)] = {
         (Noise, r"^(?:gfxforge:|-- |\+ |\$ |//|; |# [a-zR]|[0-9]* *\||\[ *[0-9]+(?:/[0-9]+|%)[^\]]*\] |[A-Z-]*(?:RUN|CHECK)[A-Z-]*:)"),
         (Noise, r"^(?:(?:{AT}|{TOOL}): )*(?:[Ww]arning|WARNING|note|remark)[: ]"),
         (Noise, r"^(?:PASS|XFAIL|UNSUPPORTED|SUMMARY): |^(?:check|label|next|same|not|dag):[0-9]|\(ignored\)$"),
+        // A command line.
+        (Noise, r"^(?:[^ :]+ +--?[A-Za-z]|: && |cd [^ ]+ && )"),
+        // Version scripts ask git in a source tree that has no history, and carry on.
+        (Noise, r"^fatal: (?:[Nn]ot a git repository|No names found|No tags can describe)"),
 
         (FailedTarget, r"^FAILED: (?:\[code=[0-9]+\] )?(?<name>[^ ]+)"),
         (Cause(Other), r"^g?make(?:\[[0-9]+\])?: \*\*\* (?<what>No rule to make target '(?:[^']*/)?(?<name>[^']*)'.*|No targets .*)"),
@@ -98,12 +104,12 @@ const RULES: &[(Role, &str)] = {
         (Death, r"^{TOOL}: (?:fatal )?error: (?:unable to execute command: )?(?<what>{SIGNAL}|.* command failed (?:due to signal|with exit code (?:70|13[2-9]))|ld terminated with signal.*)"),
         (Death, r"^(?:.*: (?:line )?[0-9]+: +[0-9]+ )?(?<what>{SIGNAL})(?: +\(core dumped\).*|  .*|$)"),
 
-        (Cause(UndefinedReference), r"^(?:{LINKER}: )?(?:(?<at>[^ :]+(?::[0-9]+)?)(?::[^ ]*|:function .*)?: )?(?:error: )?undefined reference to (?:symbol )?[`'‘](?<name>.+)['’]"),
+        (Cause(UndefinedReference), r"^(?:{LINKER}: )?(?:(?<at>[^ :]+(?::[0-9]+)?)(?::[^ ]*|[^ ]*:function .*)?: )?(?:error: )?undefined reference to (?:symbol )?[`'‘](?<name>.+)['’]"),
         (Cause(UndefinedReference), r"error: (?:.*: )?undefined (?:(?:hidden |protected )?symbol|reference(?: due to [^ ]+)?): (?<name>.+?)(?:, version .*)?$"),
         (Cause(UndefinedReference), r#"error LNK20(?:01|19): unresolved external symbol "?(?<name>[^"]+?)(?:".*| referenced in .*)?$"#),
         (Summary, r"^{LINKER}: .*(?:[Ii]n function .*:$|more undefined references|error adding symbols: DSO|final link failed)|error LNK1120"),
         (Noise, r"^{LINKER}: (?:.*: )?(?:warning: |NOTE: |skipping incompatible|DWARF error)"),
-        (Cause(LinkError), r"^(?:{LINKER}: )?(?:[^ ]+: )(?<what>multiple definition of [`'‘].+?['’])"),
+        (Cause(LinkError), r"^(?:{LINKER}: )?[^ ]+: (?<what>multiple definition of [`'‘].+?['’]|relocation truncated to fit: [^ ]+)"),
         (Cause(LinkError), r"^{LINKER}: (?:(?:fatal )?error: )?(?<what>.+)"),
         (Cause(LinkError), r"error while loading shared libraries: (?<what>(?<name>[^:]+): .*)"),
 
@@ -118,7 +124,7 @@ const RULES: &[(Role, &str)] = {
         (Cause(CompileError), r"^(?<at>{AT}) ?: (?:fatal )?[Ee]rror(?: C[0-9]+)?: (?<what>.+)"),
         (Cause(CompileError), r"^error: (?<at>{AT}): (?<what>.+)"),
         (Cause(Other), r"^(?:[^ ]*/)?(?:ba|da)?sh: (?:line )?(?:[0-9]+: )?(?<what>(?:[^ ]*/)?(?<name>[^ ]+): (?:(?:command )?not found|Permission denied))$"),
-        (Cause(Other), r"^(?:{TOOL}: )*(?:(?:fatal )?error(?:\[E[0-9]+\])?|Error|ERROR|fatal): .|^ninja: build stopped: "),
+        (Cause(Other), r"^(?:{TOOL}: )*(?:(?:fatal )?error(?:\[E[0-9]+\])?|(?:Syntax|Indentation)?Error|ERROR|fatal): .|^ninja: build stopped: "),
     ]
 };
 
@@ -131,7 +137,7 @@ const FRAGMENTS: &[(&str, &str)] = &[
 ];
 
 /// The leading rules that only find noise. They are tried apart, because a log may hold little but warnings.
-const NOISE_RULES: usize = 3;
+const NOISE_RULES: usize = 5;
 
 pub fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
