@@ -1,0 +1,114 @@
+//! The closing checks. They run on the machine itself, outside any sandbox, because that is where users will be.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use super::{Root, offload};
+use crate::build::Builder;
+use crate::build::log::Log;
+use crate::digest::Digest;
+use crate::error::Failure;
+use crate::process::{self, Command};
+use crate::progress::Task;
+use crate::resolve::usage::{Check, Usage, locate};
+use crate::store::cache::{self, write_atomically};
+use crate::store::checkout::write_tree;
+
+/// The hidden subcommand that runs [`build_like_a_build_script`].
+pub const CMAKE_SUBCOMMAND: &str = "cmake-project";
+
+/// The folders of the machine's own compiler and basic tools, and no others of the user's: they may hold another ROCm.
+pub fn system_path() -> Result<OsString> {
+    let Some(compiler) = process::find_program("g++") else {
+        bail!(
+            Failure::surroundings("g++ is not on PATH")
+                .hint("install it: HIP programs use its C++ headers and libraries")
+        );
+    };
+    Ok(std::env::join_paths(compiler.parent().into_iter().chain(["/usr/bin", "/bin"].map(Path::new)))?)
+}
+
+pub fn run_all(builder: &Builder, usage: &Usage, root: &Root) -> Result<()> {
+    let cache = &builder.store().cache;
+    let targets = crate::arch::joined(&builder.resolved.targets, ",");
+    let pass_file =
+        |check: &Check| cache.internal(format!("checks/{}", Digest::of_json(&(root.digest, &targets, check))));
+    let pending: Vec<&Check> = usage.checks.iter().filter(|check| !pass_file(check).exists()).collect();
+    let lanes = pending.chunks(pending.len().div_ceil(builder.budget.jobs).max(1));
+    let run_lane = |checks: &[&Check]| {
+        checks.iter().try_for_each(|check| {
+            run(builder, usage, root, check).and_then(|()| write_atomically(&pass_file(check), b""))
+        })
+    };
+    crate::fetch::in_parallel(lanes, run_lane).into_iter().collect()
+}
+
+fn run(builder: &Builder, usage: &Usage, root: &Root, check: &Check) -> Result<()> {
+    let (store, task) = (builder.store(), Task::start("check", &check.name));
+    let slug: String = check.name.chars().map(|c| if c.is_alphanumeric() { c } else { '-' }).collect();
+    let mut log = Log::create(store.cache.log(builder.label, &format!("check-{slug}")))?;
+    let scratch = store.cache.scratch_folder()?;
+    write_tree(store, &store.add_texts(&check.files)?, &scratch.path().join("files"))?;
+    let folder = cache::created(scratch.path().join("check"))?;
+    let environment = usage.environment(&root.prefix, [("PATH".into(), system_path()?)]);
+    let command =
+        |words: Command| words.folder(&folder).env([("HOME", &folder), ("TMPDIR", &folder)]).env(&environment);
+    let mut commands: Vec<Command> = check
+        .run
+        .iter()
+        .map(|words| command(Command::new(words.iter().map(|word| locate(word, &root.prefix)))))
+        .collect();
+    if let Some(project) = &check.cmake_project {
+        let tools = builder.fetcher.host_tools(&builder.resolved.host)?.join("bin");
+        let child = Command::new([
+            Path::new("/proc/self/exe"),
+            CMAKE_SUBCOMMAND.as_ref(),
+            &folder.join(project),
+            &folder,
+            &tools.join("ninja"),
+        ]);
+        commands.insert(0, command(child).env([("CMAKE", tools.join("cmake"))]));
+    }
+    let log_hint = format!("the log is {}", log.path.display());
+    let failure = |reason: String| {
+        Failure::failed(format!("the toolchain fails the check \"{}\": {reason}", check.name)).hint(&log_hint)
+    };
+    for command in commands {
+        let status = log.run(&command, &command.to_string(), &task).map_err(|error| failure(format!("{error:#}")))?;
+        if !status.success() {
+            bail!(failure(format!(
+                "`{}` {}{}",
+                command.words[0].display(),
+                process::describe(status),
+                log.diagnosis(None)?
+            )));
+        }
+    }
+    if let Some(file) = &check.code_objects {
+        let holds = fs_err::read(folder.join(file))
+            .map_err(anyhow::Error::from)
+            .and_then(|bytes| offload::require_exactly(&bytes, &builder.resolved.targets));
+        holds.with_context(|| format!("`{file}`")).map_err(|error| failure(format!("{error:#}")))?;
+    }
+    Ok(())
+}
+
+/// Builds a CMake project with the `cmake` crate, as a Rust user's build script would. The crate reads this process's
+/// environment, writes to its stdout and panics on failure, so this runs in a child of its own.
+pub fn build_like_a_build_script(project: &Path, out_dir: &Path, ninja: &Path) -> ! {
+    const TRIPLE: &str = "x86_64-unknown-linux-gnu";
+    // CMake has already said what went wrong, and the crate's own words are about Cargo.
+    std::panic::set_hook(Box::new(|_| std::process::exit(1)));
+    cmake::Config::new(project)
+        .target(TRIPLE)
+        .host(TRIPLE)
+        .out_dir(out_dir)
+        .profile("Release")
+        .generator("Ninja")
+        .define("CMAKE_MAKE_PROGRAM", ninja)
+        .no_build_target(true)
+        .build();
+    std::process::exit(0)
+}

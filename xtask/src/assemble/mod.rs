@@ -1,0 +1,92 @@
+//! Merges the components' outputs into one ROCm root, and checks that the root works.
+
+pub mod check;
+pub mod offload;
+pub mod shell;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use crate::build::{Done, output};
+use crate::digest::Digest;
+use crate::error::Failure;
+use crate::progress::{self, Task};
+use crate::resolve::usage::Usage;
+use crate::store::Store;
+use crate::store::cache::{self, read_json, write_json};
+use crate::store::checkout::{Checkout, Method};
+use crate::store::tree::Role;
+
+pub const ACTIVATION_SCRIPT: &str = "activate";
+/// Inside the root, so that it still knows its own files after it is moved or the cache is gone.
+const STATE_FOLDER: &str = ".gfxforge/v1";
+
+pub struct Root {
+    pub prefix: PathBuf,
+    /// Identifies all that was put into it.
+    pub digest: Digest,
+}
+
+/// Refuses a folder that holds something which we did not assemble.
+pub fn check_prefix(prefix: &Path) -> Result<()> {
+    let is_empty = std::fs::read_dir(prefix).map_or(!prefix.exists(), |mut entries| entries.next().is_none());
+    if !is_empty && !prefix.join(STATE_FOLDER).is_dir() {
+        bail!(
+            Failure::input(format!(
+                "{} is not empty, and is not a toolchain that this version of gfxforge assembled",
+                prefix.display()
+            ))
+            .hint("give `--prefix` a new or empty folder")
+        );
+    }
+    Ok(())
+}
+
+pub fn assemble(store: &Store, done: &Done, usage: &Usage, prefix: &Path) -> Result<Root> {
+    let outputs: BTreeMap<String, Digest> =
+        done.iter().map(|(name, finished)| (name.clone(), finished.digest)).collect();
+    let mut generated = usage.write.clone();
+    generated.insert(ACTIVATION_SCRIPT.into(), shell::activation_script(usage));
+    let root = Root { prefix: prefix.to_owned(), digest: Digest::of_json(&(&outputs, &generated)) };
+
+    check_prefix(prefix)?;
+    let state = cache::created(prefix.join(STATE_FOLDER))?;
+    let _lock = cache::lock(&state.join("lock"), "assembling the same root")?;
+    let mut checkout = Checkout::open(prefix.to_owned(), state.join("files.json"))?;
+    let drift = checkout.drift();
+    if read_json(&state.join("digest.json"))? != Some(root.digest) || !drift.missing.is_empty() {
+        let _task = Task::start("root", "assembling");
+        let mut tree = output::merge(store, &outputs)?;
+        tree.0.retain(|_, entry| entry.role != Role::BuildOnly);
+        for (path, text) in &generated {
+            tree.insert(path.clone(), store.add_text(text.as_bytes())?);
+        }
+        let in_the_way = checkout.in_the_way(&tree, &drift);
+        if !in_the_way.is_empty() {
+            bail!(
+                Failure::failed(format!(
+                    "updating {} would overwrite your changes to {}",
+                    prefix.display(),
+                    progress::some_of(&in_the_way)
+                ))
+                .hint("move or delete those files, or choose another `--prefix`; every component is built and stored")
+            );
+        }
+        cache::remove(&state.join("digest.json"))?;
+        checkout.update(store, &tree, &drift.missing, Method::Copy)?;
+        write_json(&state.join("digest.json"), &root.digest)?;
+    }
+    if !drift.edited.is_empty() {
+        let edited = checkout.drift().edited;
+        if !edited.is_empty() {
+            progress::warn(format!(
+                "{} has been edited, and is left so: {}; delete a file to get it back",
+                prefix.display(),
+                progress::some_of(&edited)
+            ));
+        }
+    }
+    Ok(root)
+}

@@ -1,0 +1,348 @@
+//! Builds one component: lays out its tree, probes, patches, configures, compiles, installs and shapes the output.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+
+use super::log::Log;
+use super::sandbox::Site;
+use super::worktree::{Lineage, WorkTree};
+use super::{Builder, Workshop, output, patch};
+use crate::digest::Digest;
+use crate::error::Failure;
+use crate::load::recipe::Kind;
+use crate::process::{self, Command};
+use crate::progress::{self, Task};
+use crate::resolve::component::Component;
+use crate::resolve::sources::Origin;
+use crate::resolve::steps::Steps;
+use crate::store::cache::{self, write_atomically};
+use crate::store::checkout::Method;
+use crate::store::tree::Tree;
+use crate::store::{self, PatchRecord, Provenance};
+use crate::{layout, patterns};
+
+pub struct Built {
+    pub output: Tree,
+    pub patches: Vec<PatchRecord>,
+    pub provenance: Provenance,
+}
+
+/// A component whose output is its source, which needs no tree and no tools.
+pub fn copy(builder: &Builder, component: &Component) -> Result<Built> {
+    let (store, steps) = (builder.store(), component.plain_steps());
+    let mut patched = patch::apply_all(builder.fetcher, component, Some(&BTreeSet::new()))?;
+    let mut files = Tree::default();
+    for input in &component.inputs {
+        let inside_main = component.main_source.as_deref().and_then(|main| patterns::below(&input.place, main));
+        let source = patched.sources.remove(&input.source.name).unwrap_or_default();
+        files.0.extend(
+            source.0.into_iter().map(|(path, entry)| (patterns::join(inside_main.unwrap_or(""), &path), entry)),
+        );
+    }
+    let output = output::shape(store, files, &steps.output, layout::ROOT)?;
+    output::check_files(store, &output, &steps.expect)
+        .map_err(|error| error.context(format!("{} failed", component.name)))?;
+    Ok(Built { output, patches: patched.records, provenance: Provenance::default() })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Build,
+    ByHand,
+}
+
+/// A component's tree, in place and ready to be configured.
+pub struct Job<'a> {
+    builder: &'a Builder<'a>,
+    workshop: &'a Workshop,
+    component: &'a Component,
+    pub site: Site<'a>,
+    log: Log,
+    task: Task,
+    steps: &'a Steps,
+    patches: Vec<PatchRecord>,
+}
+
+impl<'a> Job<'a> {
+    /// `outputs` has the digest of each dependency.
+    pub fn start(
+        builder: &'a Builder,
+        workshop: &'a Workshop,
+        component: &'a Component,
+        outputs: &BTreeMap<String, Digest>,
+    ) -> Result<Self> {
+        let mut job = Self::new(builder, workshop, component, &component.name)?;
+        job.lay_out(outputs, Purpose::Build).map_err(|error| job.explain(error))?;
+        Ok(job)
+    }
+
+    /// Readies the tree for work by hand. The user's earlier edits stay, and so does the log of a failed build.
+    pub fn enter(
+        builder: &'a Builder,
+        workshop: &'a Workshop,
+        component: &'a Component,
+        outputs: &BTreeMap<String, Digest>,
+    ) -> Result<Self> {
+        let mut job = Self::new(builder, workshop, component, &format!("{}-shell", component.name))?;
+        job.lay_out(outputs, Purpose::ByHand).map_err(|error| job.explain(error))?;
+        if let Err(error) = job.configure() {
+            progress::warn(format!("{error:#}"));
+        }
+        job.tree().set_incremental()?;
+        job.hand_over()?;
+        Ok(job)
+    }
+
+    fn new(builder: &'a Builder, workshop: &'a Workshop, component: &'a Component, log_name: &str) -> Result<Self> {
+        let cache = &builder.store().cache;
+        let site = workshop.sandbox.occupy(
+            builder.fetcher,
+            &builder.resolved.host,
+            workshop.sandbox.tree_home(cache, builder.label, &component.name),
+        )?;
+        let mut log = Log::create(cache.log(builder.label, log_name))?;
+        for input in component.inputs.iter().rev() {
+            if let Origin::Folder(folder) = &input.source.origin {
+                log.translate(
+                    &site.localize(&layout::source(&input.place)),
+                    &patterns::join(store::utf8(folder)?, &input.source.subdir),
+                );
+            }
+        }
+        log.translate(&site.localize(layout::WORK), store::utf8(&site.home)?);
+        log.translate(&site.localize(layout::HOST), store::utf8(&builder.fetcher.host_folder(&builder.resolved.host))?);
+        let task = Task::start(&component.name, "preparing");
+        Ok(Self { builder, workshop, component, site, log, task, steps: component.plain_steps(), patches: Vec::new() })
+    }
+
+    fn tree(&self) -> WorkTree<'_> {
+        WorkTree::at(self.builder.store(), &self.site.folder)
+    }
+
+    fn lay_out(&mut self, outputs: &BTreeMap<String, Digest>, purpose: Purpose) -> Result<()> {
+        let (store, component) = (self.builder.store(), self.component);
+        let root_method = if self.site.is_sandboxed() { Method::HardLink } else { Method::Copy };
+        self.tree().fill("root", &output::merge(store, outputs)?, root_method)?;
+        self.tree().clear("tmp")?;
+        cache::created(self.site.folder.join("build"))?;
+
+        let compiling = self.run_probes()?;
+        let deciding = component.deciding_probes();
+        self.steps =
+            &component.alternatives[&compiling.iter().filter(|probe| deciding.contains(probe)).cloned().collect()];
+        let failing = self.steps.expect.compiles.iter().filter(|probe| !compiling.contains(*probe));
+        output::report(&failing.map(|probe| format!("the probe {probe} does not compile")).collect::<Vec<_>>())?;
+
+        let mut patched = patch::apply_all(self.builder.fetcher, component, Some(&compiling))?;
+        let mut sources = Tree::default();
+        for input in &component.inputs {
+            sources.graft(&input.place, patched.sources.remove(&input.source.name).unwrap_or_default());
+        }
+        let localize = |bytes: &Vec<u8>| {
+            str::from_utf8(bytes).map_or_else(|_| bytes.clone(), |text| self.site.localize(text).into_bytes())
+        };
+        let files =
+            store.add_texts(&self.steps.files.iter().map(|(path, bytes)| (path.clone(), localize(bytes))).collect())?;
+        let settled_inputs: Vec<String> = component
+            .inputs
+            .iter()
+            .filter(|input| !input.is_being_worked_on())
+            .map(|input| input.source.origin.pin())
+            .collect();
+        let configuration =
+            (&self.steps.configuration, &files, self.builder.resolved.host.digest(), outputs, settled_inputs);
+        let lineage = Lineage { configuration: Digest::of_json(&configuration), contents: sources.digest() };
+        if purpose == Purpose::Build || !self.tree().serves(&lineage)? {
+            self.rescue_edits()?;
+            self.tree().adopt(lineage, purpose == Purpose::ByHand || self.builder.works_incrementally(component))?;
+            self.tree().fill("src", &sources, Method::Copy)?;
+        }
+        self.tree().fill("files", &files, Method::Copy)?;
+        self.patches = patched.records;
+        Ok(())
+    }
+
+    /// The sources are about to be put back to the pin, so what a user changed in them is saved first.
+    fn rescue_edits(&self) -> Result<()> {
+        for (place, text) in self.tree().edits()? {
+            let file = self.builder.store().cache.root.join(format!(
+                "edits/{}-{}.patch",
+                place.replace('/', "-"),
+                Digest::of(&text).short()
+            ));
+            write_atomically(&file, &text)?;
+            progress::warn(format!(
+                "edits in the build tree of {} are not part of this build; they are saved in {}",
+                self.component.name,
+                file.display()
+            ));
+        }
+        Ok(())
+    }
+
+    /// The probes that compile.
+    fn run_probes(&mut self) -> Result<BTreeSet<String>> {
+        let component = self.component;
+        let mut compiling = BTreeSet::new();
+        if component.probes.is_empty() {
+            return Ok(compiling);
+        }
+        // If even this fails, the command is at fault, and "does not compile" would be a false answer.
+        const CONTROL: &str = "empty-control.cpp";
+        let mut probes = component.probes.clone();
+        probes.insert(CONTROL.into(), Vec::new());
+        self.tree().fill("probes", &self.builder.store().add_texts(&probes)?, Method::Copy)?;
+        let Some(compiler) = shlex::split(&component.probe_command) else {
+            bail!(Failure::input("the variable `probe` has an open quote"))
+        };
+        let words = |probe: &str| [compiler.clone(), vec![format!("{}/probes/{probe}", layout::WORK)]].concat();
+        self.run(&words(CONTROL))?;
+        for probe in component.probes.keys() {
+            let status = self.try_run(&words(probe))?;
+            match process::exit_code(status) {
+                0 => drop(compiling.insert(probe.clone())),
+                1 => {}
+                _ => bail!(Failure::failed(format!("the compiler {} on the probe {probe}", process::describe(status)))),
+            }
+            self.log.remark(&format!(
+                "the probe {probe} {}",
+                if status.success() { "compiles" } else { "does not compile" }
+            ))?;
+        }
+        Ok(compiling)
+    }
+
+    pub fn command(&self, words: &[impl AsRef<str>]) -> Result<Command> {
+        self.site.command(words, &self.steps.configuration.env, &self.workshop.jobs.fifo)
+    }
+
+    fn try_run(&mut self, words: &[String]) -> Result<std::process::ExitStatus> {
+        self.log.run(&self.command(words)?, &Command::new(words).to_string(), &self.task)
+    }
+
+    fn run(&mut self, words: &[String]) -> Result<()> {
+        let status = self.try_run(words)?;
+        if !status.success() {
+            let diagnosis = self.log.diagnosis(Some(&self.site.folder))?;
+            let disk_is_full = diagnosis.contains("No space left on device");
+            let message = format!("`{}` {}{diagnosis}", words[0], process::describe(status));
+            bail!(if disk_is_full { Failure::surroundings(message) } else { Failure::failed(message) });
+        }
+        Ok(())
+    }
+
+    fn ninja(&mut self, stage: &str, targets: &[String]) -> Result<()> {
+        self.task.stage(stage);
+        self.run(&[&["ninja".to_owned(), "--".to_owned()], targets].concat())
+    }
+
+    fn configure(&mut self) -> Result<()> {
+        let steps = self.steps;
+        steps.configuration.before.iter().try_for_each(|words| self.run(words))?;
+        if self.component.kind != Kind::Cmake {
+            return Ok(());
+        }
+        if !self.tree().is_configured()? {
+            self.task.stage("configuring");
+            // A failed attempt leaves cached answers that would outlive their cause.
+            cache::remove(&self.site.folder.join("build/CMakeCache.txt"))?;
+            let mut words: Vec<String> =
+                ["cmake", "-G", "Ninja", "-S", &steps.configuration.project, "-B", layout::BUILD]
+                    .map(String::from)
+                    .into();
+            words.push(format!("-DCMAKE_JOB_POOLS=gfxforge_links={}", self.builder.budget.links));
+            words.extend(["-DCMAKE_JOB_POOL_LINK=gfxforge_links".into(), "--no-warn-unused-cli".into()]);
+            words.extend(steps.configuration.define.iter().map(|(name, value)| format!("-D{name}={value}")));
+            self.run(&words)?;
+            self.tree().set_configured()?;
+        }
+        let cmake_cache = fs_err::read(self.site.folder.join("build/CMakeCache.txt"))?;
+        output::check_cache(&String::from_utf8_lossy(&cmake_cache), &steps.expect.cache)
+    }
+
+    /// Builds some Ninja targets and leaves them in the tree, whose build folder it gives.
+    pub fn build_targets(mut self, targets: &[String]) -> Result<PathBuf> {
+        let built = self.configure().and_then(|()| self.ninja("building", targets));
+        self.hand_over()?;
+        built.map_err(|error| self.explain(error))?;
+        Ok(self.site.home.join("build"))
+    }
+
+    pub fn build(&mut self) -> Result<Built> {
+        let output = self.install().map_err(|error| self.explain(error));
+        if output.is_err() || self.builder.works_incrementally(self.component) {
+            self.hand_over()?;
+        }
+        let provenance = Provenance {
+            sandboxed: self.site.is_sandboxed(),
+            incremental: self.tree().is_incremental()?,
+            displaced: self.workshop.sandbox.is_displaced(),
+            ..Provenance::default()
+        };
+        Ok(Built { output: output?, patches: self.patches.clone(), provenance })
+    }
+
+    fn install(&mut self) -> Result<Tree> {
+        let (store, steps) = (self.builder.store(), self.steps);
+        self.tree().clear("dest")?;
+        self.configure()?;
+        if self.component.kind == Kind::Cmake {
+            self.ninja("building", &steps.build)?;
+            self.ninja("installing", &steps.install)?;
+        }
+        steps.after.iter().try_for_each(|words| self.run(words))?;
+        let (dest, root) = (self.site.folder.join("dest"), self.site.localize(layout::ROOT));
+        let mut strays = store::list_files(&dest)?;
+        strays.retain(|path| patterns::below(path, &root[1..]).is_none());
+        if !strays.is_empty() {
+            bail!(Failure::failed(format!("it installed outside its prefix: /{}", progress::some_of(&strays))));
+        }
+        let installed = store.absorb(&dest.join(&root[1..]), |path| steps.output.keeps(path))?;
+        let output = output::shape(store, installed, &steps.output, &root)?;
+        output::check_files(store, &output, &steps.expect)?;
+        Ok(output)
+    }
+
+    /// Leaves the tree to the user, with a compilation database whose paths hold outside the build.
+    fn hand_over(&self) -> Result<()> {
+        if let Ok(database) = std::fs::read(self.site.folder.join("build/compile_commands.json")) {
+            let translated = super::compile_commands::translate(&database, |text| {
+                String::from_utf8_lossy(&self.log.translated(text.as_bytes())).into_owned()
+            })?;
+            write_atomically(&self.site.folder.join("compile_commands.json"), &translated)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the tree, unless it is meant to be used again.
+    pub fn finish(self) -> Result<()> {
+        if !self.builder.works_incrementally(self.component) {
+            self.tree().clear("state")?;
+            cache::remove(&self.site.folder)?;
+            cache::remove(&self.site.home)?;
+        }
+        Ok(())
+    }
+
+    fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        let name = &self.component.name;
+        let failure = Failure::of(&error.context(format!("{name} failed")))
+            .hint(format!("the log is {}", self.log.path.display()))
+            .hint(format!(
+                "the tree is kept in {}; `gfxforge shell {name}` with the same options enters it",
+                self.site.home.display()
+            ));
+        let resolved = self.builder.resolved;
+        let offers = resolved.toolchain.variant.iter().filter(|(variant, declared)| {
+            !resolved.variants.contains(variant.as_str())
+                && declared.offer_for.iter().any(|component| component.as_str() == name)
+        });
+        offers
+            .fold(failure, |failure, (variant, declared)| {
+                failure.hint(format!("`--variant {variant}` may get past this: {}", declared.description))
+            })
+            .into()
+    }
+}

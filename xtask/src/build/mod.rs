@@ -1,0 +1,307 @@
+//! Brings the components of a resolved toolchain into the store. Planning goes component by component, since a key holds
+//! the outputs of the dependencies; whatever can fail without compiling is tried before the first compile.
+
+mod compile_commands;
+pub mod component;
+pub mod jobs;
+pub mod log;
+pub mod output;
+pub mod patch;
+pub mod sandbox;
+pub mod worktree;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{OnceLock, mpsc};
+use std::time::Instant;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use self::component::Job;
+use self::jobs::{Budget, JobServer};
+use self::sandbox::Sandbox;
+use crate::digest::Digest;
+use crate::error::Failure;
+use crate::fetch::{Fetcher, in_parallel};
+use crate::load::recipe::Kind;
+use crate::plan::Manifest;
+use crate::progress;
+use crate::resolve::Resolved;
+use crate::resolve::component::Component;
+use crate::store::cache::{read_json, write_json};
+use crate::store::{PatchRecord, Provenance, Record, Store};
+
+pub struct Builder<'a> {
+    pub fetcher: &'a Fetcher,
+    pub resolved: &'a Resolved,
+    /// Names the folders of this toolchain's logs and build trees.
+    pub label: &'a str,
+    pub budget: Budget,
+    pub use_sandbox: bool,
+    pub keep_trees: bool,
+    pub workshop: OnceLock<Workshop>,
+}
+
+/// What compiling needs, and a run with nothing to compile does without.
+pub struct Workshop {
+    pub sandbox: Sandbox,
+    pub jobs: JobServer,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Built,
+    Cached,
+    Prebuilt,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Finished {
+    pub name: String,
+    pub key: Digest,
+    pub digest: Digest,
+    pub outcome: Outcome,
+    pub size: u64,
+    pub patches: Vec<PatchRecord>,
+    pub provenance: Provenance,
+}
+
+pub type Done = BTreeMap<String, Finished>;
+
+/// What the store holds before anything is built.
+#[derive(Default)]
+pub struct Survey {
+    pub done: Done,
+    /// Of every component whose dependencies are done, be it done itself or not.
+    pub manifests: BTreeMap<String, Manifest>,
+}
+
+impl Finished {
+    fn new(component: &Component, record: Record, outcome: Outcome) -> Self {
+        let Record { digest, size, patches, provenance, manifest, .. } = record;
+        let outcome = if component.prebuilt { Outcome::Prebuilt } else { outcome };
+        Self { name: component.name.clone(), key: manifest.key(), digest, outcome, size, patches, provenance }
+    }
+}
+
+/// The output of each dependency, or `None` while one is not done.
+pub fn outputs_for(component: &Component, done: &Done) -> Option<BTreeMap<String, Digest>> {
+    component.all_depends.iter().map(|name| Some((name.clone(), done.get(name)?.digest))).collect()
+}
+
+impl Builder<'_> {
+    pub fn store(&self) -> &Store {
+        &self.fetcher.store
+    }
+
+    pub fn manifest(&self, component: &Component, outputs: &BTreeMap<String, Digest>) -> Result<Manifest> {
+        let mut folders = BTreeMap::new();
+        for need in patch::needs(component)?.iter().filter(|need| need.source.is_local()) {
+            let content = self.fetcher.tree(need)?.digest();
+            folders
+                .entry(need.source.name.clone())
+                .and_modify(|all| *all = Digest::of_json(&(*all, content)))
+                .or_insert(content);
+        }
+        Ok(Manifest::new(component, &self.resolved.host, &folders, outputs))
+    }
+
+    pub fn survey(&self) -> Result<Survey> {
+        let mut survey = Survey::default();
+        for component in &self.resolved.components {
+            let Some(outputs) = outputs_for(component, &survey.done) else { continue };
+            let manifest = self.manifest(component, &outputs)?;
+            if let Some(record) = self.store().record(manifest.key())? {
+                survey.done.insert(component.name.clone(), Finished::new(component, record, Outcome::Cached));
+            }
+            survey.manifests.insert(component.name.clone(), manifest);
+        }
+        Ok(survey)
+    }
+
+    /// Builds the wanted components that are not in the store. If one fails, the error's report lists the finished ones.
+    pub fn build(&self, wanted: impl Fn(&Component) -> bool) -> Result<Done> {
+        let mut done = self.survey()?.done;
+        let pending: Vec<&Component> = self
+            .resolved
+            .components
+            .iter()
+            .filter(|component| wanted(component) && !done.contains_key(&component.name))
+            .collect();
+        let result = self.prepare(&pending).and_then(|()| self.schedule(pending, &mut done));
+        self.remember_keys(&done)?;
+        match result {
+            Ok(()) => Ok(done),
+            Err(error) => {
+                Err(Failure::of(&error).with_report(serde_json::json!({"components": self.in_order(&done)})).into())
+            }
+        }
+    }
+
+    pub fn in_order<'d>(&self, done: &'d Done) -> Vec<&'d Finished> {
+        self.resolved.components.iter().filter_map(|component| done.get(&component.name)).collect()
+    }
+
+    /// Fetches the sources, tries the patches and installs the tools.
+    pub fn prepare(&self, components: &[&Component]) -> Result<()> {
+        self.prepare_sources(components)?;
+        if components.iter().any(|component| component.kind != Kind::Copy) {
+            self.workshop()?;
+        }
+        Ok(())
+    }
+
+    pub fn prepare_sources(&self, components: &[&Component]) -> Result<()> {
+        let needs = components.iter().map(|component| patch::needs(component)).collect::<Result<Vec<_>>>()?;
+        self.fetcher.prepare(&needs.concat())?;
+        in_parallel(components, |component| patch::apply_all(self.fetcher, component, None).map(drop))
+            .into_iter()
+            .collect()
+    }
+
+    pub fn workshop(&self) -> Result<&Workshop> {
+        if let Some(workshop) = self.workshop.get() {
+            return Ok(workshop);
+        }
+        let sandbox =
+            Sandbox::choose(&self.store().cache, self.fetcher.host_tools(&self.resolved.host)?, self.use_sandbox)?;
+        if let Sandbox::RealFolder { base, reason } = &sandbox {
+            progress::note(format!("no sandbox ({reason}); components build one at a time in {}", base.display()));
+        }
+        let jobs = JobServer::start(self.budget.jobs)?;
+        Ok(self.workshop.get_or_init(|| Workshop { sandbox, jobs }))
+    }
+
+    /// Starts each component when its dependencies are done. After a failure it starts no more, and lets the others finish.
+    fn schedule(&self, mut waiting: Vec<&Component>, done: &mut Done) -> Result<()> {
+        let dependants = |component: &Component| {
+            self.resolved.components.iter().filter(|other| other.all_depends.contains(&component.name)).count()
+        };
+        waiting.sort_by_key(|component| std::cmp::Reverse(dependants(component)));
+        let one_at_a_time =
+            self.workshop.get().is_some_and(|workshop| matches!(workshop.sandbox, Sandbox::RealFolder { .. }));
+        let most_running = if one_at_a_time { 1 } else { self.budget.jobs };
+        let (sender, results) = mpsc::channel();
+        let (failed, mut first_error) = (AtomicBool::new(false), None);
+        let mut running = BTreeSet::new();
+        std::thread::scope(|scope| {
+            loop {
+                while running.len() < most_running && first_error.is_none() {
+                    let ready = waiting
+                        .iter()
+                        .enumerate()
+                        .find_map(|(index, component)| Some((index, outputs_for(component, done)?)));
+                    let Some((index, outputs)) = ready else { break };
+                    let (component, sender, failed) = (waiting.remove(index), sender.clone(), &failed);
+                    running.insert(component.name.as_str());
+                    scope.spawn(move || {
+                        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                            self.obtain(component, &outputs, failed)
+                        }));
+                        sender.send((component, result.unwrap_or_else(|_| Err(anyhow::anyhow!("gfxforge crashed")))))
+                    });
+                }
+                if running.is_empty() {
+                    break;
+                }
+                let (component, result) = results.recv().expect("this thread holds a sender");
+                running.remove(component.name.as_str());
+                match result {
+                    Ok(finished) => done.extend(finished.map(|finished| (component.name.clone(), finished))),
+                    Err(error) => {
+                        failed.store(true, Ordering::SeqCst);
+                        if first_error.is_some() || !running.is_empty() {
+                            progress::note(Failure::of(&error).render(progress::use_colour()));
+                        }
+                        if !running.is_empty() {
+                            progress::note(format!(
+                                "letting {} finish; Ctrl-C loses no work",
+                                progress::some_of(&Vec::from_iter(&running))
+                            ));
+                        }
+                        first_error.get_or_insert(error);
+                    }
+                }
+            }
+        });
+        first_error.map_or(Ok(()), Err)
+    }
+
+    /// Gives `None` if another component failed while this one waited for its turn.
+    fn obtain(
+        &self,
+        component: &Component,
+        outputs: &BTreeMap<String, Digest>,
+        failed: &AtomicBool,
+    ) -> Result<Option<Finished>> {
+        let (store, manifest) = (self.store(), self.manifest(component, outputs)?);
+        let _lock = store.cache.lock(&manifest.key().to_string(), &format!("building {}", component.name))?;
+        if let Some(record) = store.record(manifest.key())? {
+            return Ok(Some(Finished::new(component, record, Outcome::Cached)));
+        }
+        let workshop = (component.kind != Kind::Copy).then(|| self.workshop()).transpose()?;
+        let _token = workshop.map(|workshop| workshop.jobs.acquire()).transpose()?;
+        if failed.load(Ordering::SeqCst) {
+            return Ok(None);
+        }
+        let started = Instant::now();
+        let mut job = workshop.map(|workshop| Job::start(self, workshop, component, outputs)).transpose()?;
+        let built = match &mut job {
+            Some(job) => job.build()?,
+            None => component::copy(self, component)?,
+        };
+        let seconds = started.elapsed().as_secs_f64();
+        let record = Record {
+            component: component.name.clone(),
+            digest: store.add_tree(&built.output)?,
+            size: built.output.size(),
+            patches: built.patches,
+            provenance: Provenance {
+                seconds,
+                local: component.inputs.iter().any(|input| input.source.is_local()),
+                ..built.provenance
+            },
+            manifest,
+        };
+        store.add_record(&record)?;
+        job.map(Job::finish).transpose()?;
+        progress::note(format!("{}: done in {}", component.name, progress::duration(seconds)));
+        Ok(Some(Finished::new(component, record, Outcome::Built)))
+    }
+
+    /// Whether the component's tree is kept and reused, because it is being worked on.
+    pub fn works_incrementally(&self, component: &Component) -> bool {
+        self.keep_trees || component.debug || component.inputs.iter().any(|input| input.is_being_worked_on())
+    }
+
+    /// The component's build tree, if one was kept: the latest, should there be one with a sandbox and one without.
+    pub fn kept_tree(&self, component: &Component) -> Option<std::path::PathBuf> {
+        let homes = Sandbox::possible_tree_folders(&self.store().cache)
+            .map(|trees| trees.join(self.label).join(&component.name));
+        homes
+            .into_iter()
+            .filter_map(|home| Some((home.join("state").metadata().ok()?.modified().ok()?, home)))
+            .max()
+            .map(|(_, home)| home)
+    }
+
+    fn latest_keys_file(&self) -> std::path::PathBuf {
+        self.store().cache.internal(format!("latest/{}.json", self.resolved.toolchain.name))
+    }
+
+    /// The key that each component had when this toolchain was last built, with whatever options.
+    pub fn latest_keys(&self) -> Result<BTreeMap<String, Digest>> {
+        Ok(read_json(&self.latest_keys_file())?.unwrap_or_default())
+    }
+
+    fn remember_keys(&self, done: &Done) -> Result<()> {
+        let mut keys = self.latest_keys()?;
+        let changed = done
+            .values()
+            .filter(|finished| keys.insert(finished.name.clone(), finished.key) != Some(finished.key))
+            .count();
+        if changed > 0 { write_json(&self.latest_keys_file(), &keys) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,135 @@
+//! A component's build tree: what is put into it, when it may be reused, and the edits that users make in it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::patch;
+use crate::digest::Digest;
+use crate::store::cache::{self, read_json, write_json};
+use crate::store::checkout::{Checkout, Method};
+use crate::store::tree::Tree;
+use crate::store::{self, Store};
+
+/// What the objects in the build folder were made from.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// Tools, options and dependencies. No tree outlives a change to them: Ninja does not know, for one, that device code
+    /// depends on the libraries of the compiler that made it.
+    pub configuration: Digest,
+    /// The patched sources. Ninja follows changes to them, but CMake's cached checks may not.
+    pub contents: Digest,
+}
+
+#[derive(Serialize, Deserialize)]
+struct State {
+    lineage: Lineage,
+    configured: bool,
+    incremental: bool,
+}
+
+pub struct WorkTree<'a> {
+    store: &'a Store,
+    folder: &'a Path,
+}
+
+impl<'a> WorkTree<'a> {
+    pub fn at(store: &'a Store, folder: &'a Path) -> Self {
+        Self { store, folder }
+    }
+
+    fn checkout(&self, name: &str) -> Result<Checkout> {
+        Checkout::open(self.folder.join(name), self.folder.join(format!("state/{name}.json")))
+    }
+
+    /// Makes the folder `name` equal to `tree`, undoing whatever else has changed the files.
+    pub fn fill(&self, name: &str, tree: &Tree, method: Method) -> Result<()> {
+        let mut checkout = self.checkout(name)?;
+        let drift = checkout.drift();
+        checkout.update(self.store, tree, drift.edited.iter().chain(&drift.missing), method)
+    }
+
+    /// Empties the folder `name`.
+    pub fn clear(&self, name: &str) -> Result<()> {
+        cache::remove(&self.folder.join(format!("state/{name}.json")))?;
+        cache::remove(&self.folder.join(name))?;
+        Ok(fs_err::create_dir_all(self.folder.join(name))?)
+    }
+
+    fn state_file(&self) -> PathBuf {
+        self.folder.join("state/build.json")
+    }
+
+    pub fn serves(&self, lineage: &Lineage) -> Result<bool> {
+        Ok(read_json::<State>(&self.state_file())?.is_some_and(|state| state.lineage == *lineage)
+            && !self.checkout("src")?.is_empty())
+    }
+
+    /// Keeps the build folder if it may serve `lineage`, and otherwise empties it and the sources.
+    pub fn adopt(&self, lineage: Lineage, may_be_incremental: bool) -> Result<()> {
+        let state = match read_json::<State>(&self.state_file())? {
+            Some(old) if old.lineage == lineage && (may_be_incremental || !old.incremental) => return Ok(()),
+            Some(old) if old.lineage.configuration == lineage.configuration && may_be_incremental => {
+                State { lineage, incremental: true, ..old }
+            }
+            _ => {
+                ["build", "src", "home"].iter().try_for_each(|name| self.clear(name))?;
+                State { lineage, configured: false, incremental: false }
+            }
+        };
+        write_json(&self.state_file(), &state)
+    }
+
+    fn state(&self) -> Result<State> {
+        read_json(&self.state_file())?.ok_or_else(|| anyhow::anyhow!("{} vanished", self.state_file().display()))
+    }
+
+    pub fn is_configured(&self) -> Result<bool> {
+        Ok(self.state()?.configured && self.folder.join("build/build.ninja").exists())
+    }
+
+    pub fn is_incremental(&self) -> Result<bool> {
+        Ok(self.state()?.incremental)
+    }
+
+    pub fn set_configured(&self) -> Result<()> {
+        write_json(&self.state_file(), &State { configured: true, ..self.state()? })
+    }
+
+    /// Notes that someone may change the tree by hand, so that no clean build trusts its objects.
+    pub fn set_incremental(&self) -> Result<()> {
+        write_json(&self.state_file(), &State { incremental: true, ..self.state()? })
+    }
+
+    /// What has been changed, added or deleted in the sources, as a patch for each source's folder.
+    pub fn edits(&self) -> Result<BTreeMap<String, Vec<u8>>> {
+        let checkout = self.checkout("src")?;
+        let drift = checkout.drift();
+        let added = store::list_files(checkout.folder())?
+            .into_iter()
+            .filter(|path| checkout.written(path).is_none() && !is_litter(path));
+        let added: Vec<String> = if checkout.is_empty() { Vec::new() } else { added.collect() };
+        let mut changes: BTreeMap<&str, (Tree, Tree)> = BTreeMap::new();
+        for path in drift.edited.iter().chain(&drift.missing).chain(&added) {
+            let Some((place, inner)) = path.split_once('/') else { continue };
+            let (before, after) = changes.entry(place).or_default();
+            if let Some(node) = checkout.written(path) {
+                before.insert(inner.to_owned(), node.clone());
+            }
+            if !drift.missing.contains(path) {
+                after.insert(inner.to_owned(), self.store.add_copy(&checkout.folder().join(path))?);
+            }
+        }
+        changes
+            .into_iter()
+            .map(|(place, (before, after))| Ok((place.to_owned(), patch::diff(self.store, &before, &after)?)))
+            .collect()
+    }
+}
+
+/// What editors and interpreters leave beside the files that they open.
+fn is_litter(path: &str) -> bool {
+    ["~", ".swp", ".orig", ".rej", ".pyc", ".~new"].iter().any(|ending| path.ends_with(ending))
+}

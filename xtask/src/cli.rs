@@ -1,0 +1,120 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::commands;
+
+/// Builds reproducible ROCm toolchains from pinned recipes.
+#[derive(Parser)]
+#[command(name = "gfxforge", bin_name = "gfxforge", version, after_help = EXAMPLES, args_override_self = true)]
+pub struct Cli {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub verb: Verb,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  gfxforge build --rocm 7.0 --arch gfx1102
+  gfxforge build --toolchain debian-13 --arch gfx1102 --prebuilt llvm
+  gfxforge run --rocm 7.0 --arch gfx1102 -- hipcc saxpy.hip -o saxpy";
+
+#[derive(Args)]
+#[command(next_help_heading = "General options")]
+pub struct Global {
+    /// The folder with your own recipes/, toolchains/ and patches/ [default: the one around the current folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+    /// Where downloads, builds and roots go [default: the workspace's cache/, or else your cache folder]
+    #[arg(long, global = true, value_name = "DIR", env = "GFXFORGE_CACHE")]
+    pub cache: Option<PathBuf>,
+    /// How many jobs run at once, over all components [default: what the cores and memory allow]
+    #[arg(short, long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    pub jobs: Option<u16>,
+    /// Use no network
+    #[arg(long, global = true)]
+    pub offline: bool,
+    /// Print one JSON document on stdout, on failure too
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Build in a real folder, as on machines that forbid user namespaces
+    #[arg(long, global = true)]
+    pub no_sandbox: bool,
+}
+
+/// The options that choose a toolchain.
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Choosing a toolchain")]
+pub struct Choice {
+    /// A ROCm release; short for `--toolchain rocm-X.Y[.Z]`
+    #[arg(long, value_name = "X.Y[.Z]", conflicts_with = "toolchain")]
+    pub rocm: Option<String>,
+    /// A toolchain from `list`, or a toolchain file
+    #[arg(long, value_name = "NAME|FILE")]
+    pub toolchain: Option<String>,
+    /// GPU targets, such as gfx1102, gfx90a:xnack+, gfx11-generic, amdgcnspirv or native [default: this machine's GPUs]
+    #[arg(long, value_name = "A[,A…]")]
+    pub arch: Vec<String>,
+    /// Turn a variant on
+    #[arg(long, value_name = "V", value_delimiter = ',')]
+    pub variant: Vec<String>,
+    /// Take a component ready-made
+    #[arg(long, value_name = "COMPONENT", value_delimiter = ',')]
+    pub prebuilt: Vec<String>,
+    /// Build with another host tool lock
+    #[arg(long, value_name = "NAME")]
+    pub host: Option<String>,
+    /// Replace a source with a folder, or with a commit, branch, tag or pull request (pr/N)
+    #[arg(long, value_name = "NAME=DIR|NAME@REV")]
+    pub source: Vec<String>,
+    /// Set a CMake cache entry of one component
+    #[arg(short = 'D', value_name = "COMPONENT:KEY=VALUE")]
+    pub define: Vec<String>,
+    /// Build a component unoptimised and with debug information
+    #[arg(long, value_name = "COMPONENT", value_delimiter = ',')]
+    pub debug: Vec<String>,
+    /// Keep every build tree, and rebuild in it incrementally
+    #[arg(long)]
+    pub keep_trees: bool,
+}
+
+/// A toolchain that we build, or one that is already installed.
+#[derive(Args, Clone, Default)]
+pub struct RootChoice {
+    #[command(flatten)]
+    pub choice: Choice,
+    /// A ROCm root that gfxforge need not have built, such as /opt/rocm
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["rocm", "toolchain", "variant", "prebuilt", "source", "define", "debug"])]
+    pub root: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Build a toolchain, and assemble it into one ROCm root
+    Build(commands::build::Options),
+    /// Download all that a build needs, so that it can run with --offline
+    Fetch(commands::fetch::Options),
+    /// List the toolchains, variants, components and host tool locks
+    List,
+    /// Show what a choice of toolchain resolves to
+    Show(commands::show::Options),
+    /// Say why a component would be rebuilt
+    Why(commands::why::Options),
+    /// Print the shell commands that select a built toolchain
+    Env(commands::env::Options),
+    /// Run a command with a toolchain, building what is missing
+    Run(commands::run::Options),
+    /// Enter a component's build environment
+    Shell(commands::shell::Options),
+    /// Turn the edits in a component's kept build tree into a patch
+    Patch(commands::patch::Options),
+    /// Give the first real errors of a build or CI log
+    Explain(commands::explain::Options),
+    /// Check that this machine can build and use toolchains
+    Doctor,
+    #[command(name = crate::assemble::check::CMAKE_SUBCOMMAND, hide = true)]
+    CmakeProject { project: PathBuf, out_dir: PathBuf, ninja: PathBuf },
+}

@@ -1,0 +1,185 @@
+//! `build`: the whole pipeline, a rehearsal of it, or single Ninja targets.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use super::Answer;
+use crate::assemble::{self, ACTIVATION_SCRIPT};
+use crate::build::component::Job;
+use crate::build::{self, Builder, Finished, Outcome, patch};
+use crate::cli::Choice;
+use crate::error::Failure;
+use crate::load::recipe::Kind;
+use crate::process::quote;
+use crate::progress;
+use crate::resolve::sources::Origin;
+use crate::resolve::usage::Usage;
+use crate::session::Session;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Build only this component and what it depends on
+    #[arg(long, value_name = "COMPONENT", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Build just this Ninja target, and leave it in the component's build tree
+    #[arg(long, value_name = "COMPONENT:TARGET", conflicts_with = "prefix")]
+    target: Vec<String>,
+    /// Assemble the root in this folder [default: one under the cache's roots/]
+    #[arg(long, value_name = "DIR")]
+    prefix: Option<PathBuf>,
+    /// Say what would be downloaded and built, and do neither
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+pub fn run(session: &Session, options: &Options) -> Result<Answer> {
+    let ninja_targets = parse_targets(&options.target)?;
+    let only: Vec<String> = options.only.iter().chain(ninja_targets.keys()).cloned().collect();
+    let chosen = session.choose(&options.choice, &only)?;
+    let builder = session.builder(&chosen);
+    if !ninja_targets.is_empty() && !options.dry_run {
+        return build_targets(&builder, &ninja_targets);
+    }
+    let mut usage = Usage::of(&chosen.resolved, &session.workspace)?;
+    if !only.is_empty() {
+        // A check may use any part of the toolchain.
+        usage.checks.clear();
+    }
+    let prefix = options.prefix.as_ref().map_or_else(|| Ok(session.default_prefix(&chosen)), std::path::absolute)?;
+    if prefix.to_str().is_none_or(|prefix| prefix.contains(':')) {
+        bail!(Failure::input(format!(
+            "`{}` cannot be the prefix: its folders go on PATH, so it must be UTF-8 with no `:`",
+            prefix.display()
+        )));
+    }
+    if options.dry_run {
+        assemble::check_prefix(&prefix)?;
+        return rehearse(&builder, prefix);
+    }
+    let (done, root) = session.realize(&chosen, &usage, prefix)?;
+    let components = builder.in_order(&done);
+    let mut text = progress::table(&components.iter().map(|finished| summary_row(finished)).collect::<Vec<_>>());
+    if !usage.checks.is_empty() {
+        text += &format!("\nChecks passed: {}.\n", usage.checks.len());
+    }
+    let mut databases = BTreeMap::new();
+    for component in chosen
+        .resolved
+        .components
+        .iter()
+        .filter(|component| component.debug || component.inputs.iter().any(|input| input.source.is_local()))
+    {
+        if let Some(database) =
+            builder.kept_tree(component).map(|tree| tree.join("compile_commands.json")).filter(|file| file.exists())
+        {
+            text += &format!("For editors, {} has {}\n", component.name, database.display());
+            databases.insert(&component.name, database);
+        }
+    }
+    let script = quote(&root.prefix.join(ACTIVATION_SCRIPT).to_string_lossy());
+    text += &format!("\nThe toolchain is in {}\nTo use it in this shell:  . {script}\n", root.prefix.display());
+    let checks: Vec<&String> = usage.checks.iter().map(|check| &check.name).collect();
+    let targets: Vec<String> = chosen.resolved.targets.iter().map(ToString::to_string).collect();
+    let json = json!({
+        "toolchain": chosen.resolved.toolchain.name, "arch": targets, "prefix": root.prefix, "digest": root.digest,
+        "components": components, "checks": checks, "compile-commands": databases,
+    });
+    Ok(Answer::new(text, json))
+}
+
+fn summary_row(finished: &Finished) -> Vec<String> {
+    let outcome = match finished.outcome {
+        Outcome::Built => format!("built in {}", progress::duration(finished.provenance.seconds)),
+        Outcome::Cached => "cached".into(),
+        Outcome::Prebuilt => "prebuilt".into(),
+    };
+    let patches = finished.patches.iter().map(|patch| format!("{} ({})", patch.name, patch.outcome));
+    vec![
+        finished.name.clone(),
+        outcome,
+        HumanBytes(finished.size).to_string(),
+        finished.digest.short(),
+        patches.collect::<Vec<_>>().join(", "),
+    ]
+}
+
+fn parse_targets(options: &[String]) -> Result<BTreeMap<String, Vec<String>>> {
+    let mut targets: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for option in options {
+        let Some((component, target)) = option.split_once(':').filter(|(_, target)| !target.is_empty()) else {
+            bail!(
+                Failure::input(format!("`--target {option}` is not `COMPONENT:NINJA_TARGET`"))
+                    .hint("a GPU target goes with `--arch`")
+            );
+        };
+        targets.entry(component.to_owned()).or_default().push(target.to_owned());
+    }
+    Ok(targets)
+}
+
+fn build_targets(builder: &Builder, targets: &BTreeMap<String, Vec<String>>) -> Result<Answer> {
+    let components = targets.keys().map(|name| builder.resolved.component(name)).collect::<Result<Vec<_>>>()?;
+    if let Some(component) = components.iter().find(|component| component.kind != Kind::Cmake) {
+        bail!(Failure::input(format!(
+            "`{}` has no Ninja targets, because CMake does not build it here",
+            component.name
+        )));
+    }
+    builder.prepare(&components)?;
+    let done = builder.build(|other| components.iter().any(|component| component.all_depends.contains(&other.name)))?;
+    let (mut text, mut folders) = (String::new(), BTreeMap::new());
+    for component in components {
+        let outputs = build::outputs_for(component, &done).context("the dependencies were just built")?;
+        let workshop = builder.workshop()?;
+        let _token = workshop.jobs.acquire()?;
+        let folder = Job::start(builder, workshop, component, &outputs)?.build_targets(&targets[&component.name])?;
+        text += &format!("{}: built {} in {}\n", component.name, targets[&component.name].join(", "), folder.display());
+        folders.insert(&component.name, folder);
+    }
+    Ok(Answer::new(text, json!({"components": builder.in_order(&done), "build-folders": folders})))
+}
+
+fn rehearse(builder: &Builder, prefix: PathBuf) -> Result<Answer> {
+    let (survey, fetcher) = (builder.survey()?, builder.fetcher);
+    let (mut rows, mut components, mut downloads) = (Vec::new(), Vec::new(), BTreeMap::new());
+    let mut needs_tools = false;
+    for component in &builder.resolved.components {
+        let (name, key) = (&component.name, survey.manifests.get(&component.name).map(|manifest| manifest.key()));
+        if let Some(finished) = survey.done.get(name) {
+            rows.push(summary_row(finished));
+            components.push(json!(finished));
+            continue;
+        }
+        let plan = match key {
+            _ if component.prebuilt => "would take it prebuilt",
+            Some(_) => "would build",
+            None => "would build, unless its dependencies come out as before",
+        };
+        rows.push(vec![name.clone(), plan.into()]);
+        components.push(json!({"name": name, "key": key, "digest": null, "outcome": "pending", "patches": []}));
+        needs_tools |= component.kind != Kind::Copy;
+        for need in patch::needs(component)?.iter().filter(|need| !fetcher.is_unpacked(need)) {
+            if matches!(need.source.origin, Origin::Git(_)) || !fetcher.missing_files(need.source).is_empty() {
+                downloads.entry(need.source.origin.pin()).or_insert(need.source.name.clone());
+            }
+        }
+    }
+    let mut downloads: Vec<String> = downloads.into_values().collect();
+    downloads.sort();
+    let host = &builder.resolved.host;
+    if needs_tools && !fetcher.host_folder(host).exists() && !fetcher.missing_packages(&host.packages).is_empty() {
+        downloads.push("host tools".into());
+    }
+    let mut text = progress::table(&rows);
+    if !downloads.is_empty() {
+        text += &format!("\nWould download: {}\n", downloads.join(", "));
+    }
+    text += &format!("\nThe toolchain would be in {}\n", prefix.display());
+    Ok(Answer::new(text, json!({"prefix": prefix, "components": components, "downloads": downloads, "dry-run": true})))
+}

@@ -1,0 +1,56 @@
+//! One module for each command. A command prints nothing on stdout itself: it gives its answer both as text and as JSON.
+
+pub mod build;
+mod doctor;
+pub mod env;
+pub mod explain;
+pub mod fetch;
+mod list;
+pub mod patch;
+pub mod run;
+pub mod shell;
+pub mod show;
+pub mod why;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::cli::{Cli, Verb};
+use crate::session::Session;
+
+pub struct Answer {
+    pub text: String,
+    pub json: Value,
+    pub exit_code: u8,
+}
+
+impl Answer {
+    fn new(text: impl Into<String>, json: Value) -> Self {
+        Self { text: text.into(), json, exit_code: 0 }
+    }
+
+    /// For a command whose own child has done the talking.
+    fn of_child(exit_code: u8) -> Self {
+        Self { text: String::new(), json: serde_json::json!({"exit-code": exit_code}), exit_code }
+    }
+}
+
+pub fn run(cli: Cli, users_umask: rustix::fs::Mode) -> Result<Answer> {
+    let session = || Session::open(&cli.global);
+    match &cli.verb {
+        Verb::Build(options) => build::run(&session()?, options),
+        Verb::Fetch(options) => fetch::run(&session()?, options),
+        Verb::List => list::run(&session()?),
+        Verb::Show(options) => show::run(&session()?, options),
+        Verb::Why(options) => why::run(&session()?, options),
+        Verb::Env(options) => env::run(&session()?, options),
+        Verb::Run(options) => run::run(&session()?, options, users_umask),
+        Verb::Shell(options) => shell::run(&session()?, options),
+        Verb::Patch(options) => patch::run(&session()?, options),
+        Verb::Explain(options) => explain::run(options),
+        Verb::Doctor => doctor::run(&session()?),
+        Verb::CmakeProject { project, out_dir, ninja } => {
+            crate::assemble::check::build_like_a_build_script(project, out_dir, ninja)
+        }
+    }
+}

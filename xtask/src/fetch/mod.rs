@@ -1,0 +1,273 @@
+//! Turns pinned sources into trees in the store. This is the only part of a build that uses the network.
+
+mod archive;
+pub mod conda;
+pub mod download;
+pub mod folder;
+pub mod mirrors;
+pub mod repository;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, bail};
+use rayon::prelude::*;
+
+use self::download::{Downloader, Meter};
+use self::mirrors::Mirrors;
+use crate::digest::Digest;
+use crate::error::Failure;
+use crate::layout;
+use crate::load::toolchain::{CondaPackage, Host};
+use crate::patterns::{self, Part};
+use crate::progress::{self, Task};
+use crate::resolve::sources::{Origin, Source};
+use crate::store::Store;
+use crate::store::cache::{self, read_json, write_json};
+use crate::store::tree::Tree;
+
+const PARALLEL_DOWNLOADS: usize = 8;
+/// Libraries look for data under their prefix, and the machine's own copy is the only one with a fixed place.
+const CONDA_SOURCE_PREFIX: &str = "/usr";
+
+pub struct Fetcher {
+    pub store: Store,
+    pub mirrors: Mirrors,
+    pub downloader: Downloader,
+    pub offline: bool,
+    /// The parts already read in this run, so that a folder is seen in one state throughout.
+    unpacked: Mutex<BTreeMap<Digest, Arc<Tree>>>,
+}
+
+/// Some files of a source that a build needs.
+#[derive(Clone)]
+pub struct Need<'a> {
+    pub source: &'a Source,
+    pub part: Part,
+}
+
+impl Need<'_> {
+    fn id(&self) -> Digest {
+        Digest::of_json(&(self.source.origin.pin(), &self.part))
+    }
+}
+
+/// A file to download.
+pub struct Wanted {
+    pub name: String,
+    pub sha256: Digest,
+    urls: Vec<String>,
+}
+
+impl Fetcher {
+    pub fn new(store: Store, mirrors: Mirrors, offline: bool) -> Self {
+        Self {
+            downloader: Downloader::new(store.cache.clone(), offline),
+            store,
+            mirrors,
+            offline,
+            unpacked: Mutex::default(),
+        }
+    }
+
+    fn index_file(&self, need: &Need) -> PathBuf {
+        self.store.cache.internal(format!("sources/{}.json", need.id()))
+    }
+
+    pub fn is_unpacked(&self, need: &Need) -> bool {
+        matches!(need.source.origin, Origin::Folder(_)) || self.index_file(need).exists()
+    }
+
+    /// The files that are not in the cache yet, of those that hold `source`.
+    pub fn missing_files(&self, source: &Source) -> Vec<Wanted> {
+        match &source.origin {
+            Origin::Archive(archive) if !self.downloader.path(archive.sha256).exists() => {
+                vec![Wanted {
+                    name: source.name.clone(),
+                    sha256: archive.sha256,
+                    urls: self.mirrors.of_archive(archive),
+                }]
+            }
+            Origin::Conda(packages) => self.missing_packages(packages),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn missing_packages(&self, packages: &[CondaPackage]) -> Vec<Wanted> {
+        let missing = packages.iter().filter(|package| !self.downloader.path(package.sha256).exists());
+        missing
+            .map(|package| Wanted {
+                name: package.file.to_string(),
+                sha256: package.sha256,
+                urls: self.mirrors.of_conda_package(package),
+            })
+            .collect()
+    }
+
+    pub fn download(&self, mut files: Vec<Wanted>) -> Result<()> {
+        files.sort_by_key(|file| file.sha256);
+        files.dedup_by_key(|file| file.sha256);
+        if files.is_empty() {
+            return Ok(());
+        }
+        let meter = Meter::start(&format!("{} file{}", files.len(), if files.len() == 1 { "" } else { "s" }));
+        let get =
+            |file: &Wanted| Some((file.name.clone(), self.downloader.get(file.sha256, &file.urls, &meter).err()?));
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(PARALLEL_DOWNLOADS).build()?;
+        self.report_missing(pool.install(|| files.par_iter().with_max_len(1).filter_map(get).collect()))
+    }
+
+    /// One error for all that could not be had, so that the user can mend it all at once.
+    pub fn report_missing(&self, mut failures: Vec<(String, anyhow::Error)>) -> Result<()> {
+        const EXPLAINED: usize = 4;
+        if failures.is_empty() {
+            return Ok(());
+        }
+        failures.sort_by_cached_key(|(name, error)| (!error.to_string().contains("wrong checksum"), name.clone()));
+        let names: Vec<&String> = failures.iter().map(|(name, _)| name).collect();
+        let explain = |(name, error): &(String, anyhow::Error)| {
+            format!("\n  {name}:\n    {}", format!("{error:#}").replace('\n', "\n    "))
+        };
+        let mut details: String = failures.iter().take(EXPLAINED).map(explain).collect();
+        if let Some(rest) = names.get(EXPLAINED..).filter(|rest| !rest.is_empty()) {
+            details += &format!("\n  and likewise {}", progress::some_of(rest));
+        }
+        let failure = Failure::surroundings(format!("cannot get {}{details}", progress::some_of(&names)));
+        if details.contains("wrong checksum") {
+            bail!(failure.hint("nothing is built from a file with the wrong checksum; change a pin only if you know why the file changed"));
+        }
+        bail!(failure
+            .hint("name a mirror under `[mirrors]` in gfxforge.toml (docs/configuration.md)")
+            .hint("or run `gfxforge fetch` with the same options on a connected machine, and copy its cache folder here")
+            .hint("or choose a toolchain that comes from package archives: `gfxforge list` marks those as built"))
+    }
+
+    /// Downloads and unpacks whatever the store lacks. Each origin is read once, for all its parts.
+    pub fn prepare(&self, needs: &[Need]) -> Result<()> {
+        let mut by_origin: BTreeMap<String, Vec<&Need>> = BTreeMap::new();
+        for need in needs.iter().filter(|need| !self.is_unpacked(need)) {
+            by_origin.entry(need.source.origin.pin()).or_default().push(need);
+        }
+        self.download(by_origin.values().flat_map(|needs| self.missing_files(needs[0].source)).collect())?;
+        let failures = in_parallel(by_origin.values(), |needs| Some((needs[0].source, self.unpack(needs).err()?)));
+        let mut unreachable = Vec::new();
+        for (source, error) in failures.into_iter().flatten() {
+            if !matches!(source.origin, Origin::Git(_)) || error.is::<Failure>() {
+                return Err(error.context(format!("cannot unpack the source `{}`", source.name)));
+            }
+            unreachable.push((source.name.clone(), error));
+        }
+        self.report_missing(unreachable)
+    }
+
+    fn unpack(&self, needs: &[&Need]) -> Result<()> {
+        let source = needs[0].source;
+        let _lock = self
+            .store
+            .cache
+            .lock(&format!("unpack-{}", Digest::of(source.origin.pin())), &format!("unpacking {}", source.name))?;
+        if needs.iter().all(|need| self.is_unpacked(need)) {
+            return Ok(());
+        }
+        let _task =
+            Task::start(&source.name, if matches!(source.origin, Origin::Git(_)) { "fetching" } else { "unpacking" });
+        let wanted = |path: &str| needs.iter().any(|need| need.part.place(path).is_some());
+        let whole = match &source.origin {
+            Origin::Archive(archive) => archive::unpack(&self.store, &self.verified(archive.sha256)?, &wanted)?,
+            Origin::Git(commit) => repository::unpack(self, commit, &wanted, &|folder| {
+                needs.iter().all(|need| need.part.rules_out(folder))
+            })?,
+            Origin::Conda(packages) => {
+                let scratch = self.store.cache.scratch_folder()?;
+                self.install_packages(packages, scratch.path(), Path::new(CONDA_SOURCE_PREFIX))?;
+                self.store.absorb(scratch.path(), wanted)?
+            }
+            Origin::Folder(_) => unreachable!("folders are read when they are used"),
+        };
+        for need in needs {
+            let tree = whole.part(&need.part);
+            write_json(&self.index_file(need), &self.store.add_tree(&tree)?)?;
+            self.remember(need, tree);
+        }
+        Ok(())
+    }
+
+    /// A download may have been copied in from another machine, or damaged since it arrived.
+    fn verified(&self, sha256: Digest) -> Result<PathBuf> {
+        let path = self.downloader.path(sha256);
+        let actual = Digest::of_file(&path)?;
+        if actual != sha256 {
+            cache::remove(&path)?;
+            bail!(
+                Failure::surroundings(format!(
+                    "{} had the wrong checksum\n  expected {sha256}\n  found    {actual}",
+                    path.display()
+                ))
+                .hint("it has been removed; run again to download it")
+            );
+        }
+        Ok(path)
+    }
+
+    /// The files of a need that has been prepared.
+    pub fn tree(&self, need: &Need) -> Result<Arc<Tree>> {
+        if let Some(tree) = self.unpacked.lock().unwrap_or_else(PoisonError::into_inner).get(&need.id()) {
+            return Ok(tree.clone());
+        }
+        let tree = match &need.source.origin {
+            Origin::Folder(top) => {
+                folder::read(&self.store, top, need.id(), &|path| need.part.place(path).is_some())?.part(&need.part)
+            }
+            _ => self.store.tree(
+                read_json(&self.index_file(need))?
+                    .with_context(|| format!("`{}` was not fetched", need.source.name))?,
+            )?,
+        };
+        Ok(self.remember(need, tree))
+    }
+
+    fn remember(&self, need: &Need, tree: Tree) -> Arc<Tree> {
+        self.unpacked.lock().unwrap_or_else(PoisonError::into_inner).entry(need.id()).or_insert(Arc::new(tree)).clone()
+    }
+
+    /// Downloads packages as needed, and installs them into `folder`, rewritten to work at `prefix`.
+    pub fn install_packages(&self, packages: &[CondaPackage], folder: &Path, prefix: &Path) -> Result<()> {
+        self.download(self.missing_packages(packages))?;
+        packages.par_iter().try_for_each(|package| self.verified(package.sha256).map(drop))?;
+        conda::install(&self.store.cache, packages, folder, prefix)
+    }
+
+    pub fn host_folder(&self, host: &Host) -> PathBuf {
+        self.store.cache.internal(patterns::join("hosts", &host.digest().short()))
+    }
+
+    /// Installs the host tools, if they are not there yet, and says where they are.
+    pub fn host_tools(&self, host: &Host) -> Result<PathBuf> {
+        let (cache, folder) = (&self.store.cache, self.host_folder(host));
+        if !folder.exists() {
+            let _lock = cache.lock(&format!("host-{}", host.digest().short()), "installing the host tools")?;
+            if !folder.exists() {
+                self.download(self.missing_packages(&host.packages))?;
+                let _task = Task::start("host tools", "installing");
+                let scratch = cache.scratch_folder()?;
+                let staged = scratch.path().join("host");
+                self.install_packages(&host.packages, &staged, Path::new(layout::HOST))?;
+                cache::with_parent(&folder, || fs_err::rename(&staged, &folder))?;
+            }
+        }
+        Ok(folder)
+    }
+}
+
+/// Gives each item a thread of its own. Work that waits for a lock must stay off rayon's pool, where it could be
+/// stacked on top of the job that holds the lock.
+pub fn in_parallel<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}

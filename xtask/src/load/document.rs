@@ -1,0 +1,197 @@
+//! TOML parsing, with errors that quote the file and values that can be quoted later.
+
+use std::borrow::Borrow;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_spanned::Spanned;
+
+use crate::error::{Failure, InputFile, Place};
+
+thread_local! {
+    /// The file being parsed. Serde has no way to hand context to nested values.
+    static CURRENT_FILE: RefCell<Option<Arc<InputFile>>> = const { RefCell::new(None) };
+}
+
+pub fn parse<T: DeserializeOwned>(file: InputFile) -> Result<T, Failure> {
+    let file = Arc::new(file);
+    CURRENT_FILE.set(Some(file.clone()));
+    let parsed = toml_edit::de::from_str(&file.text);
+    CURRENT_FILE.set(None);
+    parsed.map_err(|error| {
+        let failure = unknown_name(error.message()).unwrap_or_else(|| Failure::input(error.message().trim()));
+        failure.at(Some(Place { span: error.span().unwrap_or_default(), file }))
+    })
+}
+
+/// Adds a suggestion to serde's "unknown field `x`, expected one of `a`, `b`".
+fn unknown_name(message: &str) -> Option<Failure> {
+    let what = match message.split_once('`')?.0 {
+        "unknown field " => "key",
+        "unknown variant " => "value",
+        _ => return None,
+    };
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    Some(Failure::unknown(what, quoted.next()?, quoted))
+}
+
+/// A string and where it was written. One from the command line has no place.
+#[derive(Clone, Debug, Default)]
+pub struct Text {
+    value: String,
+    pub place: Option<Place>,
+}
+
+impl Text {
+    pub fn error(&self, message: impl Into<String>) -> Failure {
+        Failure::input(message).at(self.place.clone())
+    }
+
+    pub fn unknown(&self, what: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Failure {
+        Failure::unknown(what, self, known).at(self.place.clone())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.value
+    }
+
+    fn placed(value: String, span: std::ops::Range<usize>) -> Self {
+        Self { value, place: CURRENT_FILE.with_borrow(|file| file.clone().map(|file| Place { file, span })) }
+    }
+}
+
+impl From<&str> for Text {
+    fn from(value: &str) -> Self {
+        Self { value: value.to_owned(), place: None }
+    }
+}
+
+impl Deref for Text {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.value
+    }
+}
+
+impl AsRef<str> for Text {
+    fn as_ref(&self) -> &str {
+        self
+    }
+}
+
+impl Borrow<str> for Text {
+    fn borrow(&self) -> &str {
+        self
+    }
+}
+
+impl PartialEq for Text {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+impl Eq for Text {}
+
+impl PartialOrd for Text {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Text {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.value.cmp(&other.value)
+    }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(self)
+    }
+}
+
+impl Serialize for Text {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = Spanned::<String>::deserialize(deserializer)?;
+        let span = spanned.span();
+        Ok(Self::placed(spanned.into_inner(), span))
+    }
+}
+
+/// A variable, cache entry or list of mirrors: one value, which replaces an earlier one, or a list, which extends it.
+#[derive(Clone, Debug, Default)]
+pub struct Setting {
+    pub items: Vec<Text>,
+    appends: bool,
+}
+
+pub type Settings = BTreeMap<Text, Setting>;
+
+pub fn merge_settings(settings: &mut Settings, later: &Settings) {
+    for (name, setting) in later {
+        let items = &mut settings.entry(name.clone()).or_default().items;
+        if !setting.appends {
+            items.clear();
+        }
+        items.extend(setting.items.iter().cloned());
+    }
+}
+
+enum WrittenSetting {
+    One(String),
+    List(Vec<Text>),
+}
+
+impl<'de> Deserialize<'de> for WrittenSetting {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = WrittenSetting;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                formatter.write_str("a string in quotes, a whole number, true, false or a list of strings")
+            }
+
+            fn visit_bool<E>(self, value: bool) -> Result<Self::Value, E> {
+                Ok(WrittenSetting::One(if value { "ON" } else { "OFF" }.into()))
+            }
+
+            fn visit_i64<E>(self, value: i64) -> Result<Self::Value, E> {
+                Ok(WrittenSetting::One(value.to_string()))
+            }
+
+            fn visit_str<E>(self, value: &str) -> Result<Self::Value, E> {
+                Ok(WrittenSetting::One(value.into()))
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(items)).map(WrittenSetting::List)
+            }
+        }
+        deserializer.deserialize_any(Visitor)
+    }
+}
+
+impl<'de> Deserialize<'de> for Setting {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = Spanned::<WrittenSetting>::deserialize(deserializer)?;
+        let span = spanned.span();
+        Ok(match spanned.into_inner() {
+            WrittenSetting::One(value) => Self { items: vec![Text::placed(value, span)], appends: false },
+            WrittenSetting::List(items) => Self { items, appends: true },
+        })
+    }
+}

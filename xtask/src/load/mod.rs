@@ -1,0 +1,7 @@
+//! Turns the files that users write into typed values that remember where they were written.
+
+pub mod config;
+pub mod document;
+pub mod recipe;
+pub mod toolchain;
+pub mod workspace;

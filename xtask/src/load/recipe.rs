@@ -1,0 +1,274 @@
+//! A recipe as it is written. docs/recipes.md describes each key.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::document::{Settings, Text, merge_settings};
+use super::workspace::Workspace;
+use crate::version::Range;
+
+/// The recipe that every other one starts from.
+pub const BASE: &str = "base";
+
+/// Declares a table that also takes the condition keys. `#[serde(flatten)]` would lose both spans and unknown keys.
+macro_rules! conditional_table {
+    ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }) => {
+        conditional_table!(@with $(#[$doc])* $name { $($(#[$attribute])* $field: $type,)* }
+            version: Option<Range>, versions: BTreeMap<Text, Range>, variant: Option<Text>,
+            unless_variant: Option<Text>, with: Option<Text>, without: Option<Text>, compiles: Option<Text>,
+            unless_compiles: Option<Text>, since: Option<Text>, until: Option<Text>, debug: Option<bool>,);
+    };
+    (@with $(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }
+        $($key:ident: $key_type:ty,)*) => {
+        $(#[$doc])*
+        #[derive(Clone, Default, Deserialize)]
+        #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+        pub struct $name {
+            $($(#[$attribute])* pub $field: $type,)*
+            $($key: $key_type,)*
+        }
+
+        impl $name {
+            pub fn conditions(&self) -> Vec<Condition> {
+                let mut all = Vec::new();
+                all.extend(self.version.clone().map(|range| Condition::Version(None, range)));
+                all.extend(self.versions.clone().into_iter().map(|(name, range)| Condition::Version(Some(name), range)));
+                all.extend(self.debug.map(Condition::Debug));
+                let pairs: [(_, _, fn(Text, bool) -> Condition); 4] = [
+                    (&self.variant, &self.unless_variant, Condition::Variant),
+                    (&self.with, &self.without, Condition::Component),
+                    (&self.compiles, &self.unless_compiles, Condition::Compiles),
+                    (&self.since, &self.until, Condition::HasCommit),
+                ];
+                for (positive, negative, condition) in pairs {
+                    all.extend(positive.clone().map(|text| condition(text, true)));
+                    all.extend(negative.clone().map(|text| condition(text, false)));
+                }
+                all
+            }
+        }
+    };
+}
+
+/// A question, and the answer that lets a table or patch apply.
+pub enum Condition {
+    /// Of the named source, or of the recipe's own.
+    Version(Option<Text>, Range),
+    Variant(Text, bool),
+    Component(Text, bool),
+    Debug(bool),
+    Compiles(Text, bool),
+    HasCommit(Text, bool),
+}
+
+conditional_table! {
+    /// A recipe, or one of its `[[when]]` tables.
+    Recipe {
+        description: Option<Text>,
+        license: Option<Text>,
+        kind: Option<Kind>,
+        source: Option<Text>,
+        subdir: Option<Text>,
+        paths: Vec<Text>,
+        skip: Vec<Text>,
+        extra: BTreeMap<Text, Extra>,
+        depends: Vec<Text>,
+        targets: Option<Vec<Text>>,
+        vars: Settings,
+        env: Settings,
+        cmake: CMake,
+        commands: Commands,
+        precompile: Vec<Precompile>,
+        unity: Vec<Unity>,
+        patch: Vec<Patch>,
+        output: Output,
+        expect: Expect,
+        #[serde(rename = "use")]
+        usage: Usage,
+        check: Vec<Check>,
+        when: Vec<Recipe>,
+    }
+}
+
+conditional_table! {
+    Patch {
+        file: Option<Text>,
+        archive: Option<Text>,
+        git: Option<Text>,
+        commit: Option<Text>,
+        source: Option<Text>,
+        strip: Option<u8>,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    #[default]
+    Cmake,
+    Copy,
+    Commands,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Extra {
+    pub paths: Vec<Text>,
+    pub skip: Vec<Text>,
+    pub into: Option<Text>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CMake {
+    pub define: Settings,
+    pub build: Vec<Text>,
+    pub install: Vec<Text>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Commands {
+    pub before: Vec<Vec<Text>>,
+    pub after: Vec<Vec<Text>>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Precompile {
+    pub targets: Vec<Text>,
+    pub headers: Vec<Text>,
+    pub exclude: Vec<Text>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Unity {
+    pub targets: Vec<Text>,
+    pub batch: Option<u16>,
+    pub exclude: Vec<Text>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Output {
+    pub keep: Vec<Text>,
+    pub drop: Vec<Text>,
+    #[serde(rename = "move")]
+    pub moves: BTreeMap<Text, Text>,
+    pub replace: Vec<Replace>,
+    pub write: BTreeMap<Text, Text>,
+    pub link: BTreeMap<Text, Text>,
+    pub runtime: Vec<Text>,
+    pub build_only: Vec<Text>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Replace {
+    pub files: Text,
+    pub from: Text,
+    pub to: Text,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Expect {
+    pub files: Vec<Text>,
+    pub cache: Settings,
+    pub symbols: BTreeMap<Text, Vec<Text>>,
+    pub compiles: Vec<Text>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Usage {
+    pub path: Vec<Text>,
+    pub env: Settings,
+    pub prepend: Settings,
+    pub write: BTreeMap<Text, Text>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Check {
+    pub name: Text,
+    #[serde(default)]
+    pub run: Vec<Vec<Text>>,
+    pub cmake_project: Option<Text>,
+    pub code_objects: Option<Text>,
+}
+
+impl Recipe {
+    pub fn load(workspace: &Workspace, name: &Text) -> Result<Self> {
+        let recipe: Self = workspace.parse_named("component", "recipes", name)?;
+        let misplaced = |message: &str| name.error(format!("recipes/{name}.toml: {message}"));
+        if !recipe.conditions().is_empty() {
+            bail!(
+                misplaced("a condition stands outside `[[when]]` and `[[patch]]`")
+                    .hint("a source's version belongs in the toolchain, under `[source.NAME]`")
+            );
+        }
+        for table in &recipe.when {
+            if let Some(source) = &table.source {
+                bail!(source.error("`source` cannot depend on a condition").hint("use `from` in the toolchain"));
+            }
+            if !table.when.is_empty() {
+                bail!(misplaced("`[[when]]` tables do not nest").hint("give one table both conditions"));
+            }
+            if let Some(commit) = table.since.as_ref().or(table.until.as_ref()) {
+                bail!(commit.error("only a `[[patch]]` can depend on a commit range"));
+            }
+            if let Some(probe) = table.compiles.as_ref().or(table.unless_compiles.as_ref())
+                && table.shapes_the_plan()
+            {
+                bail!(probe.error("a table with a probe may set only `vars`, `env`, `cmake`, `commands` and `patch`"));
+            }
+        }
+        Ok(recipe)
+    }
+
+    /// Whether the table sets anything that is needed before the dependencies are built.
+    fn shapes_the_plan(&self) -> bool {
+        let Usage { path, env, prepend, write } = &self.usage;
+        let lists_are_empty = [&self.paths, &self.skip, &self.depends, path].iter().all(|list| list.is_empty());
+        let tables_are_empty =
+            self.extra.is_empty() && self.check.is_empty() && env.is_empty() && prepend.is_empty() && write.is_empty();
+        !lists_are_empty || !tables_are_empty || self.targets.is_some() || self.kind.is_some()
+    }
+
+    /// Lays `later` on top. Patches are left out, because each keeps the conditions of its table.
+    pub fn merge(&mut self, later: &Self) {
+        merge_settings(&mut self.vars, &later.vars);
+        merge_settings(&mut self.env, &later.env);
+        merge_settings(&mut self.cmake.define, &later.cmake.define);
+        merge_settings(&mut self.expect.cache, &later.expect.cache);
+        merge_settings(&mut self.usage.env, &later.usage.env);
+        merge_settings(&mut self.usage.prepend, &later.usage.prepend);
+        let later = later.clone();
+        macro_rules! replace {
+            ($($field:ident),*) => { $(self.$field = later.$field.or(self.$field.take());)* };
+        }
+        macro_rules! extend {
+            ($($($field:ident).+),*) => { $(self.$($field).+.extend(later.$($field).+);)* };
+        }
+        replace!(description, license, kind, subdir);
+        extend!(paths, skip, depends, precompile, unity, check, cmake.build, cmake.install, commands.before);
+        extend!(commands.after, expect.files, expect.compiles, usage.path, usage.write, output.keep, output.drop);
+        extend!(output.moves, output.replace, output.write, output.link, output.runtime, output.build_only);
+        if let Some(targets) = later.targets {
+            self.targets.get_or_insert_default().extend(targets);
+        }
+        for (file, symbols) in later.expect.symbols {
+            self.expect.symbols.entry(file).or_default().extend(symbols);
+        }
+        for (name, extra) in later.extra {
+            let merged = self.extra.entry(name).or_default();
+            merged.paths.extend(extra.paths);
+            merged.skip.extend(extra.skip);
+            merged.into = extra.into.or(merged.into.take());
+        }
+    }
+}

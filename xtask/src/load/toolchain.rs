@@ -1,0 +1,236 @@
+//! Toolchains and host tool locks as they are written. docs/toolchains.md describes each key.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::document::{Setting, Settings, Text, merge_settings};
+use super::workspace::{self, Workspace};
+use crate::arch::Catalogue;
+use crate::digest::Digest;
+use crate::error::Failure;
+
+/// The one file in toolchains/ that is not a toolchain.
+const CATALOGUE: &str = "targets";
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Toolchain {
+    #[serde(skip)]
+    pub name: String,
+    pub description: Option<Text>,
+    pub status: Option<Maturity>,
+    pub aliases: Vec<Text>,
+    pub extends: Option<Text>,
+    pub components: Vec<Text>,
+    without: Vec<Text>,
+    pub host: Option<Text>,
+    pub variants: Vec<Text>,
+    pub variant: BTreeMap<Text, Variant>,
+    pub prebuilt: BTreeMap<Text, Prebuilt>,
+    pub recipe: BTreeMap<Text, Text>,
+    pub vars: Settings,
+    pub source: BTreeMap<Text, Source>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Maturity {
+    Built,
+    Planned,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Variant {
+    pub description: Text,
+    pub components: Vec<Text>,
+    pub without: Vec<Text>,
+    pub offer_for: Vec<Text>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Prebuilt {
+    pub recipe: Option<Text>,
+    pub always: bool,
+    pub refuse: Option<Text>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Source {
+    pub version: Option<Text>,
+    pub url: Option<Setting>,
+    pub sha256: Option<Digest>,
+    pub debian: Option<DebianFile>,
+    pub conda: Option<Vec<CondaPackage>>,
+    pub git: Option<Text>,
+    pub commit: Option<Text>,
+    pub track: Option<Text>,
+    pub submodules: bool,
+    /// Where `--source NAME@REV` finds the commits of an archive.
+    pub repository: Option<Text>,
+    pub path: Option<Text>,
+    pub from: Option<Text>,
+    pub subdir: Option<Text>,
+    /// What `path` is relative to.
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DebianFile {
+    pub package: Text,
+    pub file: Text,
+    pub sha1: Option<Text>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct CondaPackage {
+    pub file: Text,
+    pub sha256: Digest,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Host {
+    #[serde(skip)]
+    pub name: String,
+    pub description: Text,
+    pub specs: Vec<Text>,
+    pub packages: Vec<CondaPackage>,
+    pub vars: Settings,
+}
+
+impl Host {
+    pub fn load(workspace: &Workspace, name: &Text) -> Result<Self> {
+        Ok(Self { name: name.to_string(), ..workspace.parse_named("host", "toolchains/hosts", name)? })
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest::of_json(&self.packages.iter().map(|package| package.sha256).collect::<Vec<_>>())
+    }
+}
+
+pub fn catalogue(workspace: &Workspace) -> Result<Catalogue> {
+    workspace.parse_named("file", "toolchains", &CATALOGUE.into())
+}
+
+/// Where a toolchain's file is.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Location {
+    /// In toolchains/, be it the workspace's or the built-in one.
+    Named(String),
+    File(PathBuf),
+}
+
+impl Location {
+    /// What a name, an alias or a path relative to `folder` refers to.
+    pub fn find(workspace: &Workspace, reference: &Text, folder: &Path) -> Result<Self> {
+        if reference.ends_with(".toml") || reference.contains('/') {
+            let file = fs_err::canonicalize(folder.join(reference.as_str()));
+            return Ok(Self::File(file.map_err(|error| reference.error(error.to_string()))?));
+        }
+        let names = Toolchain::names(workspace);
+        let exact = names.iter().find(|name| *name == reference.as_str());
+        if let Some(name) = exact.or_else(|| names.iter().find(|name| name.eq_ignore_ascii_case(reference))) {
+            return Ok(Self::Named(name.clone()));
+        }
+        let mut offered = Vec::new();
+        for name in names {
+            let location = Self::Named(name.clone());
+            let Ok(toolchain) = location.read(workspace) else { continue };
+            if toolchain.aliases.iter().any(|alias| alias.eq_ignore_ascii_case(reference)) {
+                return Ok(location);
+            }
+            offered.extend(toolchain.description.map(|_| name));
+        }
+        bail!(reference.unknown("toolchain", offered))
+    }
+
+    /// The folder that the file's relative paths start from.
+    fn folder(&self, workspace: &Workspace) -> PathBuf {
+        match self {
+            Self::Named(_) => workspace.root.clone().unwrap_or_default().join("toolchains"),
+            Self::File(file) => file.parent().unwrap_or(file).to_owned(),
+        }
+    }
+
+    /// This file alone, without its base.
+    pub fn read(&self, workspace: &Workspace) -> Result<Toolchain> {
+        let (name, mut toolchain): (_, Toolchain) = match self {
+            Self::Named(name) => {
+                (name.clone(), workspace.parse_named("toolchain", "toolchains", &name.as_str().into())?)
+            }
+            Self::File(file) => {
+                (file.file_stem().unwrap_or_default().to_string_lossy().into_owned(), workspace::parse_file(file)?)
+            }
+        };
+        toolchain.name = name;
+        toolchain.source.values_mut().for_each(|source| source.folder = self.folder(workspace));
+        Ok(toolchain)
+    }
+}
+
+impl Toolchain {
+    pub fn names(workspace: &Workspace) -> Vec<String> {
+        workspace.names("toolchains").into_iter().filter(|name| name != CATALOGUE).collect()
+    }
+
+    /// The toolchain with all that it extends folded in.
+    pub fn load(workspace: &Workspace, reference: &Text) -> Result<Self> {
+        let chain = Self::chain(workspace, reference)?;
+        Ok(chain.into_iter().rev().fold(Self::default(), |base, (_, toolchain)| toolchain.on_top_of(base)))
+    }
+
+    /// The toolchain's own file, then each that it extends.
+    pub fn chain(workspace: &Workspace, reference: &Text) -> Result<Vec<(Location, Self)>> {
+        let mut chain: Vec<(Location, Self)> = Vec::new();
+        let mut next = Some((reference.clone(), PathBuf::new()));
+        while let Some((reference, folder)) = next {
+            let location = Location::find(workspace, &reference, &folder)?;
+            if let Some(start) = chain.iter().position(|(seen, _)| *seen == location) {
+                let names: Vec<&str> = chain[start..].iter().map(|(_, toolchain)| &*toolchain.name).collect();
+                bail!(cycle("toolchains extend", &names, &reference));
+            }
+            let toolchain = location.read(workspace)?;
+            next = toolchain.extends.clone().map(|base| (base, location.folder(workspace)));
+            chain.push((location, toolchain));
+        }
+        Ok(chain)
+    }
+
+    fn on_top_of(self, mut base: Self) -> Self {
+        base.components.extend(self.components);
+        base.components.retain(|component| !self.without.contains(component));
+        base.variants.extend(self.variants);
+        base.variant.extend(self.variant);
+        base.prebuilt.extend(self.prebuilt);
+        base.recipe.extend(self.recipe);
+        // The key is replaced too, so that errors point at the file that won.
+        base.source.retain(|name, _| !self.source.contains_key(name));
+        base.source.extend(self.source);
+        merge_settings(&mut base.vars, &self.vars);
+        let host = self.host.or(base.host);
+        Self {
+            name: self.name,
+            description: self.description,
+            status: self.status,
+            aliases: self.aliases,
+            host,
+            ..base
+        }
+    }
+}
+
+/// The error for `closing`, a reference back to the first of `names`.
+pub fn cycle(what: &str, names: &[&str], closing: &Text) -> Failure {
+    closing
+        .error(format!("{what} each other in a cycle: {} -> {closing}", names.join(" -> ")))
+        .hint("remove one of these links")
+}

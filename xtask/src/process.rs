@@ -1,0 +1,242 @@
+//! The one place that starts processes: from argument lists, with a known environment, each in a group of its own so
+//! that an interrupt reaches all its descendants.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Output};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use rustix::process::{Pid, Signal};
+
+use crate::error::Failure;
+
+/// Longer lines reach the reader in pieces, which bounds its memory.
+const LONGEST_LINE: u64 = 1 << 20;
+/// How long a group has to tidy up between being asked to stop and being killed.
+const GRACE: Duration = Duration::from_secs(1);
+
+static GROUPS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+static CHILD_HAS_TERMINAL: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone)]
+pub struct Command {
+    pub words: Vec<OsString>,
+    pub env: BTreeMap<OsString, OsString>,
+    folder: Option<PathBuf>,
+    input: Option<Vec<u8>>,
+    may_prompt: bool,
+}
+
+impl Command {
+    /// A command with an empty environment.
+    pub fn new(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        Self { words: Vec::new(), env: BTreeMap::new(), folder: None, input: None, may_prompt: false }.args(words)
+    }
+
+    pub fn args(mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.words.extend(words.into_iter().map(|word| word.as_ref().to_owned()));
+        self
+    }
+
+    pub fn env(mut self, variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>) -> Self {
+        self.env
+            .extend(variables.into_iter().map(|(name, value)| (name.as_ref().to_owned(), value.as_ref().to_owned())));
+        self
+    }
+
+    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { folder: Some(folder.into()), ..self }
+    }
+
+    pub fn input(self, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { input: Some(bytes.into()), ..self }
+    }
+
+    /// Leaves the command in our own group, the only one that may ask for a password on the terminal.
+    pub fn may_prompt(self) -> Self {
+        Self { may_prompt: true, ..self }
+    }
+
+    /// Runs it, handing each line of its output and errors to `on_line`.
+    pub fn stream(&self, mut on_line: impl FnMut(&[u8]) -> Result<()>) -> Result<ExitStatus> {
+        let (reader, writer) = std::io::pipe()?;
+        let running = self.start(self.detached().stderr_to_stdout().stdout_file(std::os::fd::OwnedFd::from(writer)))?;
+        let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
+        while reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+            on_line(&line)?;
+            line.clear();
+        }
+        Ok(running.handle.wait()?.status)
+    }
+
+    /// Runs it, and lets `read` consume its output as it comes.
+    pub fn pipe<T>(&self, read: impl FnOnce(&mut dyn BufRead) -> Result<T>) -> Result<T> {
+        let (reader, writer) = std::io::pipe()?;
+        let running = self.start(self.detached().stderr_capture().stdout_file(std::os::fd::OwnedFd::from(writer)))?;
+        let value = read(&mut BufReader::new(reader))?;
+        self.require_success(running.handle.wait()?).map(|()| value)
+    }
+
+    pub fn output(&self) -> Result<Output> {
+        let running = self.start(self.detached().stdout_capture().stderr_capture())?;
+        Ok(running.handle.wait()?.clone())
+    }
+
+    /// The output of a command that must succeed.
+    pub fn read(&self) -> Result<Vec<u8>> {
+        let output = self.output()?;
+        self.require_success(&output).map(|()| output.stdout)
+    }
+
+    pub fn read_text(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.read()?).trim().to_owned())
+    }
+
+    /// Runs it on the user's terminal, where Ctrl-C is the command's to handle. Gives its exit code as a shell would.
+    /// With `spare_stdout` its output goes to stderr.
+    pub fn interact(&self, spare_stdout: bool) -> Result<u8> {
+        let expression = if spare_stdout { self.expression().stdout_to_stderr() } else { self.expression() };
+        CHILD_HAS_TERMINAL.store(true, Ordering::SeqCst);
+        let output = expression.run().map_err(|error| self.cannot_start(&error));
+        CHILD_HAS_TERMINAL.store(false, Ordering::SeqCst);
+        Ok(exit_code(output?.status))
+    }
+
+    fn require_success(&self, output: &Output) -> Result<()> {
+        let errors = String::from_utf8_lossy(&output.stderr);
+        match (output.status.success(), errors.trim()) {
+            (true, _) => Ok(()),
+            (false, "") => Err(anyhow!("`{self}` {}", describe(output.status))),
+            (false, errors) => Err(anyhow!("{errors}")),
+        }
+    }
+
+    fn expression(&self) -> duct::Expression {
+        // duct would look for `./program` in our own folder, not in the command's.
+        let is_path = self.words[0].as_encoded_bytes().contains(&b'/');
+        let program = self
+            .folder
+            .as_ref()
+            .filter(|_| is_path)
+            .map_or(self.words[0].clone(), |folder| folder.join(&self.words[0]).into());
+        let expression = duct::cmd(program, &self.words[1..]).full_env(&self.env).unchecked();
+        let expression = self.folder.iter().fold(expression, |expression, folder| expression.dir(folder));
+        expression.before_spawn(|command| {
+            let stop_with_us = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?);
+            // SAFETY: the hook makes one system call, and neither allocates nor locks.
+            unsafe { command.pre_exec(stop_with_us) };
+            Ok(())
+        })
+    }
+
+    fn detached(&self) -> duct::Expression {
+        let may_prompt = self.may_prompt;
+        let expression = self.expression().before_spawn(move |command| {
+            if !may_prompt {
+                command.process_group(0);
+            }
+            Ok(())
+        });
+        self.input.clone().map_or_else(|| expression.stdin_null(), |bytes| expression.stdin_bytes(bytes))
+    }
+
+    /// Takes the expression by value: it holds the write end of the pipe, which must close for the reader to finish.
+    fn start(&self, expression: duct::Expression) -> Result<Running> {
+        let mut groups = GROUPS.lock().unwrap_or_else(PoisonError::into_inner);
+        let handle = expression.start().map_err(|error| self.cannot_start(&error))?;
+        let group = handle.pids().first().and_then(|&pid| Pid::from_raw(pid as i32)).context("a process has no ID")?;
+        groups.push(group);
+        Ok(Running { handle, group })
+    }
+
+    fn cannot_start(&self, error: &std::io::Error) -> Failure {
+        Failure::surroundings(format!("cannot start `{}`: {error}", self.words[0].display()))
+    }
+}
+
+impl std::fmt::Display for Command {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.words.iter().map(|word| quote(&word.to_string_lossy())).collect::<Vec<_>>().join(" "))
+    }
+}
+
+/// `word` as a POSIX shell must be given it.
+pub fn quote(word: &str) -> String {
+    shlex::Quoter::new().allow_nul(true).quote(word).expect("NUL is the only thing refused").into_owned()
+}
+
+struct Running {
+    handle: duct::Handle,
+    group: Pid,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if matches!(self.handle.try_wait(), Ok(None)) {
+            stop(&[self.group]);
+        }
+        GROUPS.lock().unwrap_or_else(PoisonError::into_inner).retain(|group| *group != self.group);
+    }
+}
+
+/// Ninja gives each compiler a group of its own, so it must be asked first: only it can pass the signal on.
+fn stop(groups: &[Pid]) {
+    let send = |signal| {
+        groups.iter().for_each(|&group| rustix::process::kill_process_group(group, signal).unwrap_or_default())
+    };
+    send(Signal::TERM);
+    let deadline = Instant::now() + GRACE;
+    while Instant::now() < deadline
+        && groups.iter().any(|&group| rustix::process::test_kill_process_group(group).is_ok())
+    {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    send(Signal::KILL);
+}
+
+/// On Ctrl-C, a hang-up or a request to terminate, stops every child and then calls `finish`, which must not return.
+pub fn handle_interrupts(finish: impl FnOnce() + Send + 'static) -> Result<()> {
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+    let ignored = std::fs::read_to_string("/proc/self/status").ok().and_then(|status| {
+        u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?.trim(), 16).ok()
+    });
+    let under_nohup = ignored.is_some_and(|mask| mask & 1 << (SIGHUP - 1) != 0);
+    let mut signals =
+        signal_hook::iterator::Signals::new([SIGINT, SIGTERM].into_iter().chain((!under_nohup).then_some(SIGHUP)))?;
+    std::thread::spawn(move || {
+        signals.forever().find(|&signal| signal != SIGINT || !CHILD_HAS_TERMINAL.load(Ordering::SeqCst));
+        INTERRUPTED.store(true, Ordering::SeqCst);
+        // Holding the lock to the end keeps other threads from starting more, or from reporting the kills as failures.
+        let groups = GROUPS.lock().unwrap_or_else(PoisonError::into_inner);
+        stop(&groups);
+        finish();
+    });
+    Ok(())
+}
+
+pub fn interrupted() -> bool {
+    INTERRUPTED.load(Ordering::SeqCst)
+}
+
+pub fn exit_code(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
+pub fn describe(status: ExitStatus) -> String {
+    match status.signal() {
+        Some(signal) => format!("was killed by signal {signal}"),
+        None => format!("exited with status {}", exit_code(status)),
+    }
+}
+
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let is_program = |path: &Path| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| is_program(path))
+}

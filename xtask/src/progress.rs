@@ -1,0 +1,150 @@
+//! What the user sees while work goes on, all on stderr: bars on a terminal, and plain lines anywhere else.
+
+use std::io::{IsTerminal, Write};
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
+
+/// Often enough that no CI system takes the job for hung, and seldom enough to keep an hour's log short.
+const PLAIN_INTERVAL: Duration = Duration::from_secs(30);
+
+static BARS: LazyLock<Option<MultiProgress>> = LazyLock::new(|| {
+    let is_dumb = std::env::var_os("TERM").is_none_or(|term| term == "dumb");
+    (std::io::stderr().is_terminal() && !is_dumb && std::env::var_os("CI").is_none()).then(MultiProgress::new)
+});
+
+pub fn use_colour() -> bool {
+    std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+pub fn note(message: impl AsRef<str>) {
+    let print = || drop(writeln!(std::io::stderr(), "{}", message.as_ref()));
+    match &*BARS {
+        Some(bars) => bars.suspend(print),
+        None => print(),
+    }
+}
+
+pub fn warn(message: impl AsRef<str>) {
+    note(format!("warning: {}", message.as_ref()));
+}
+
+/// Takes the bars off the screen for good.
+pub fn finish() {
+    if let Some(bars) = &*BARS {
+        bars.clear().ok();
+        bars.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    Steps,
+    Bytes,
+}
+
+/// One piece of work, shown until it is dropped.
+pub struct Task {
+    name: String,
+    bar: Option<ProgressBar>,
+    stage: Mutex<Stage>,
+}
+
+struct Stage {
+    name: String,
+    started: Instant,
+    printed: Instant,
+    counting: bool,
+}
+
+impl Stage {
+    fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), started: Instant::now(), printed: Instant::now(), counting: false }
+    }
+}
+
+impl Task {
+    pub fn start(name: &str, stage: &str) -> Self {
+        let bar = BARS.as_ref().map(|bars| bars.add(ProgressBar::new_spinner().with_prefix(name.to_owned())));
+        bar.iter().for_each(|bar| bar.enable_steady_tick(Duration::from_millis(250)));
+        let task = Self { name: name.to_owned(), bar, stage: Mutex::new(Stage::new(stage)) };
+        task.stage(stage);
+        task
+    }
+
+    pub fn stage(&self, name: &str) {
+        *self.stage.lock().unwrap_or_else(PoisonError::into_inner) = Stage::new(name);
+        match &self.bar {
+            Some(bar) => {
+                bar.set_style(style("{prefix:>14!.bold} {spinner} {wide_msg} {elapsed:>4}"));
+                bar.set_message(name.to_owned());
+            }
+            None => note(format!("{}: {name}", self.name)),
+        }
+    }
+
+    pub fn advance(&self, done: u64, total: u64, unit: Unit) {
+        let mut stage = self.stage.lock().unwrap_or_else(PoisonError::into_inner);
+        let describe = |stage: &Stage| {
+            let count = match unit {
+                Unit::Steps => format!("{done}/{total}"),
+                Unit::Bytes if total < done => HumanBytes(done).to_string(),
+                Unit::Bytes => format!("{}/{}", HumanBytes(done), HumanBytes(total)),
+            };
+            // The mean of the whole stage: compile times vary too much for a recent rate to predict anything.
+            let left = stage.started.elapsed().mul_f64(total.saturating_sub(done) as f64 / done.max(1) as f64);
+            let can_tell = done < total && stage.started.elapsed() > Duration::from_secs(2);
+            if can_tell { format!("{count}, {} left", duration(left.as_secs_f64().ceil())) } else { count }
+        };
+        if let Some(bar) = &self.bar {
+            if !std::mem::replace(&mut stage.counting, true) {
+                bar.set_style(style("{prefix:>14!.bold} [{bar:20}] {wide_msg} {elapsed:>4}"));
+            }
+            bar.set_length(total.max(done));
+            bar.set_position(done);
+            bar.set_message(describe(&stage));
+        } else if stage.printed.elapsed() >= PLAIN_INTERVAL {
+            stage.printed = Instant::now();
+            note(format!("{}: {} {}", self.name, stage.name, describe(&stage)));
+        }
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the templates are fixed").progress_chars("=> ")
+}
+
+pub fn duration(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        _ if seconds < 10.0 && seconds.fract() != 0.0 => format!("{seconds:.1}s"),
+        whole @ ..60 => format!("{whole}s"),
+        whole @ ..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
+        whole => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
+    }
+}
+
+/// Rows with aligned columns.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
+    let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  ")).collect::<String>()
+    };
+    rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
+}
+
+/// The first few of `names`, and how many more there are.
+pub fn some_of(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 5;
+    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+}

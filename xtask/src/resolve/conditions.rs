@@ -1,0 +1,112 @@
+//! Decides the conditions of `[[when]]` tables and patches, as far as that is possible before anything is fetched.
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+use super::Resolver;
+use super::sources::commit_hash;
+use crate::load::document::Text;
+use crate::load::recipe::Condition;
+use crate::load::toolchain::{Location, Toolchain};
+
+/// A condition that only the sources or the built dependencies can answer.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Open {
+    Compiles { probe: Text, wanted: bool },
+    HasCommit { commit: String, wanted: bool },
+}
+
+impl std::fmt::Display for Open {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Compiles { probe, wanted: true } => write!(formatter, "{probe} compiles"),
+            Self::Compiles { probe, wanted: false } => write!(formatter, "{probe} does not compile"),
+            Self::HasCommit { commit, wanted: true } => write!(formatter, "the source has commit {commit:.12}"),
+            Self::HasCommit { commit, wanted: false } => write!(formatter, "the source lacks commit {commit:.12}"),
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Verdict {
+    /// The facts that make conditions hold, in words.
+    pub met: Vec<String>,
+    /// The facts that make conditions fail.
+    pub unmet: Vec<String>,
+    pub open: Vec<Open>,
+}
+
+impl Resolver<'_> {
+    /// Adds what `conditions` say to `verdict`. `own_source` is the one that a plain `version` is about.
+    pub(super) fn judge(
+        &self,
+        conditions: Vec<Condition>,
+        own_source: Option<&str>,
+        mut verdict: Verdict,
+    ) -> Result<Verdict> {
+        for condition in conditions {
+            let (holds, fact) = match condition {
+                Condition::Version(source, range) => {
+                    let name = source.as_deref().or(own_source).unwrap_or("the source");
+                    match self.sources.get(name).and_then(|source| source.version.as_ref()) {
+                        Some(version) if range.contains(version) => (true, format!("{name} {version} is {range}")),
+                        Some(version) => (false, format!("{name} {version} is not {range}")),
+                        None if self.sources.contains_key(name) => {
+                            let (key, _) =
+                                self.toolchain.source.get_key_value(name).expect("it was resolved from there");
+                            bail!(
+                                key.error(format!("a recipe tests the version of `{name}`, which has none"))
+                                    .hint("add its `version`")
+                            )
+                        }
+                        None => (false, format!("{name} is not in the toolchain")),
+                    }
+                }
+                Condition::Variant(name, wanted) => {
+                    self.check_variant_exists(&name)?;
+                    let on = self.variants.contains(name.as_str());
+                    (on == wanted, format!("the variant {name} is {}", if on { "on" } else { "off" }))
+                }
+                Condition::Component(name, wanted) => {
+                    let listed = self.listed.contains(&name);
+                    if !listed && self.workspace.read(&format!("recipes/{}.toml", self.recipe_name(&name)))?.is_none() {
+                        bail!(name.unknown("component", self.workspace.names("recipes")));
+                    }
+                    (listed == wanted, format!("the toolchain {} {name}", if listed { "has" } else { "lacks" }))
+                }
+                Condition::Debug(wanted) => (
+                    self.debugging.get() == wanted,
+                    format!("debugging is {}", if self.debugging.get() { "on" } else { "off" }),
+                ),
+                Condition::Compiles(probe, wanted) => {
+                    verdict.open.push(Open::Compiles { probe, wanted });
+                    continue;
+                }
+                Condition::HasCommit(commit, wanted) => {
+                    verdict.open.push(Open::HasCommit { commit: commit_hash(&commit)?, wanted });
+                    continue;
+                }
+            };
+            if holds { &mut verdict.met } else { &mut verdict.unmet }.push(fact);
+        }
+        Ok(verdict)
+    }
+
+    /// Recipes serve many toolchains, so a variant is a typing mistake only if no toolchain declares it.
+    fn check_variant_exists(&self, name: &Text) -> Result<()> {
+        if self.toolchain.variant.contains_key(name) {
+            return Ok(());
+        }
+        let declared = self.variants_anywhere.get_or_init(|| {
+            let others = Toolchain::names(self.workspace)
+                .into_iter()
+                .filter_map(|name| Location::Named(name).read(self.workspace).ok());
+            others.flat_map(|other| other.variant.into_keys()).chain(self.toolchain.variant.keys().cloned()).collect()
+        });
+        if !declared.contains(name) {
+            bail!(name.unknown("variant", declared));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! Checks that each source of a toolchain is pinned, and follows `from` to where its bytes come from.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+
+use crate::digest::Digest;
+use crate::load::document::Text;
+use crate::load::toolchain::{self, CondaPackage, DebianFile};
+use crate::load::workspace::is_name;
+use crate::patterns;
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub name: String,
+    pub version: Option<String>,
+    pub origin: Origin,
+    /// The folder of the origin that is this source's top.
+    pub subdir: String,
+    /// Where other revisions can be had.
+    pub repository: Option<String>,
+    /// Whether the command line replaced the toolchain's pin.
+    pub overridden: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Archive(Archive),
+    Conda(Vec<CondaPackage>),
+    Git(Commit),
+    Folder(PathBuf),
+}
+
+#[derive(Clone, Debug)]
+pub struct Archive {
+    pub sha256: Digest,
+    pub urls: Vec<String>,
+    pub debian: Option<DebianFile>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Commit {
+    pub url: String,
+    pub hash: String,
+    pub submodules: bool,
+}
+
+impl Source {
+    pub fn is_local(&self) -> bool {
+        matches!(self.origin, Origin::Folder(_))
+    }
+}
+
+impl Origin {
+    /// What fixes the content, wherever it is fetched from. A folder's content is known only by reading it.
+    pub fn pin(&self) -> String {
+        match self {
+            Self::Archive(archive) => format!("sha256 {}", archive.sha256),
+            Self::Conda(packages) => format!("conda {}", Digest::of_json(packages)),
+            Self::Git(Commit { hash, submodules: false, .. }) => format!("commit {hash}"),
+            Self::Git(Commit { hash, submodules: true, .. }) => format!("commit {hash} with submodules"),
+            Self::Folder(folder) => format!("folder {}", folder.display()),
+        }
+    }
+}
+
+/// What `--source` puts in the place of a pin.
+pub enum Override {
+    Folder(PathBuf),
+    Commit(Commit),
+}
+
+impl Override {
+    pub fn folder(&self) -> Option<&PathBuf> {
+        if let Self::Folder(folder) = self { Some(folder) } else { None }
+    }
+}
+
+pub type Sources = BTreeMap<String, Source>;
+
+pub fn resolve(written: &BTreeMap<Text, toolchain::Source>, overrides: &BTreeMap<String, Override>) -> Result<Sources> {
+    written.keys().map(|name| Ok((name.to_string(), follow(name, written, overrides, &mut Vec::new())?))).collect()
+}
+
+fn follow<'a>(
+    reference: &'a Text,
+    written: &'a BTreeMap<Text, toolchain::Source>,
+    overrides: &BTreeMap<String, Override>,
+    trail: &mut Vec<&'a str>,
+) -> Result<Source> {
+    let Some((name, table)) = written.get_key_value(reference) else {
+        bail!(reference.unknown("source", written.keys()))
+    };
+    if !is_name(name) {
+        bail!(name.error("a source's name may hold only letters, digits and `-_.+`"));
+    }
+    if trail.contains(&name.as_str()) {
+        bail!(toolchain::cycle("sources come from", trail, reference));
+    }
+    trail.push(name);
+    check_form(name, table)?;
+    let mut source = match &table.from {
+        Some(whole) => follow(whole, written, overrides, trail)?,
+        None => Source {
+            name: String::new(),
+            version: None,
+            origin: origin(name, table)?,
+            subdir: String::new(),
+            repository: repository(table),
+            overridden: false,
+        },
+    };
+    source.name = name.to_string();
+    source.version = table.version.as_ref().map(Text::to_string).or(source.version);
+    source.subdir = patterns::join(&source.subdir, &table.subdir.as_ref().map_or(Ok(String::new()), inner_path)?);
+    if let Some(replacement) = overrides.get(name.as_str()) {
+        source.overridden = true;
+        match replacement {
+            Override::Commit(commit) => source.origin = Origin::Git(commit.clone()),
+            Override::Folder(folder) => {
+                (source.origin, source.subdir) = (Origin::Folder(folder.clone()), String::new())
+            }
+        }
+    }
+    Ok(source)
+}
+
+fn check_form(name: &Text, table: &toolchain::Source) -> Result<()> {
+    let is_archive = table.url.is_some() || table.debian.is_some();
+    let forms = [is_archive, table.conda.is_some(), table.git.is_some(), table.path.is_some(), table.from.is_some()];
+    if forms.iter().filter(|&&given| given).count() != 1 {
+        bail!(
+            name.error(format!("the source `{name}` must say in exactly one way where it comes from"))
+                .hint("give it one of `url`, `debian`, `conda`, `git`, `path` and `from`")
+        );
+    }
+    if table.sha256.is_some() && !is_archive {
+        bail!(name.error("`sha256` pins only a `url` or a `debian` file"));
+    }
+    if (table.commit.is_some() || table.track.is_some() || table.submodules) && table.git.is_none() {
+        bail!(name.error("`commit`, `track` and `submodules` need `git`"));
+    }
+    Ok(())
+}
+
+fn origin(name: &Text, table: &toolchain::Source) -> Result<Origin> {
+    let unpinned = |key: &str| {
+        name.error(format!("the source `{name}` is not pinned"))
+            .hint(format!("add its `{key}`, or have `gfxforge update` add it"))
+    };
+    if let Some(packages) = &table.conda {
+        return Ok(Origin::Conda(packages.clone()));
+    }
+    if let Some(path) = &table.path {
+        let folder = fs_err::canonicalize(table.folder.join(path.as_str()));
+        return Ok(Origin::Folder(folder.unwrap_or_else(|_| table.folder.join(path.as_str()))));
+    }
+    if let Some(url) = &table.git {
+        let hash = commit_hash(table.commit.as_ref().ok_or_else(|| unpinned("commit"))?)?;
+        return Ok(Origin::Git(Commit { url: git_url(url, table), hash, submodules: table.submodules }));
+    }
+    let urls = table.url.iter().flat_map(|url| &url.items).map(|url| match url::Url::parse(url) {
+        Ok(parsed) if ["http", "https", "file"].contains(&parsed.scheme()) => Ok(url.trim().to_owned()),
+        _ => Err(url.error(format!("`{url}` is not an http, https or file URL"))),
+    });
+    let urls = urls.collect::<Result<_, _>>()?;
+    Ok(Origin::Archive(Archive {
+        sha256: table.sha256.ok_or_else(|| unpinned("sha256"))?,
+        urls,
+        debian: table.debian.clone(),
+    }))
+}
+
+/// A repository on this machine is found from the toolchain's file, as `path` is.
+fn git_url(url: &str, table: &toolchain::Source) -> String {
+    if url.contains(':') { url.to_owned() } else { table.folder.join(url).display().to_string() }
+}
+
+pub fn repository(table: &toolchain::Source) -> Option<String> {
+    let named = table.git.as_ref().or(table.repository.as_ref()).map(|url| git_url(url, table));
+    let mut urls = table.url.iter().flat_map(|url| &url.items);
+    named.or_else(|| urls.find_map(|url| Some(format!("{}.git", url.split_once("/archive/")?.0))))
+}
+
+pub fn commit_hash(text: &Text) -> Result<String> {
+    let hash = text.trim().to_ascii_lowercase();
+    if hash.len() != 40 || !hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        bail!(
+            text.error(format!("`{text}` does not pin a commit")).hint("give all 40 digits; a branch goes in `track`")
+        );
+    }
+    Ok(hash)
+}
+
+/// A path that stays inside the tree that it is relative to.
+pub fn inner_path(text: &Text) -> Result<String> {
+    patterns::normalize(text)
+        .ok_or_else(|| text.error(format!("`{text}` must be a relative path inside its tree")).into())
+}

@@ -1,0 +1,241 @@
+//! Ties the command line to the pipeline: finds the workspace and cache, and resolves the chosen toolchain.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+
+use crate::arch::{self, Target};
+use crate::assemble::{self, Root, check};
+use crate::build::jobs::Budget;
+use crate::build::{Builder, Done};
+use crate::cli::{Choice, Global};
+use crate::digest::Digest;
+use crate::error::Failure;
+use crate::fetch::Fetcher;
+use crate::fetch::mirrors::Mirrors;
+use crate::fetch::repository::Repository;
+use crate::load::config::{self, Config};
+use crate::load::document::Text;
+use crate::load::toolchain::{self, Toolchain};
+use crate::load::workspace::Workspace;
+use crate::progress;
+use crate::resolve::sources::{self, Commit, Origin, Override};
+use crate::resolve::usage::Usage;
+use crate::resolve::{self, Request, Resolved};
+use crate::store::Store;
+use crate::store::cache::Cache;
+
+pub struct Session {
+    pub workspace: Workspace,
+    pub config: Config,
+    pub fetcher: Fetcher,
+    pub budget: Budget,
+    pub use_sandbox: bool,
+    pub json: bool,
+}
+
+/// A resolved toolchain, and the names under which its files are kept.
+pub struct Chosen {
+    pub resolved: Resolved,
+    /// Tells apart choices that should not share build trees. The GPU targets are not part of it.
+    pub label: String,
+    /// Tells apart the remaining choices that should not share a root.
+    root_suffix: String,
+    keep_trees: bool,
+}
+
+impl Session {
+    pub fn open(global: &Global) -> Result<Self> {
+        let workspace = Workspace::find(global.workspace.as_deref())?;
+        let config = Config::load(&workspace)?;
+        let folder = global.cache.clone().or_else(|| Some(workspace.root.as_ref()?.join("cache")));
+        let folder = folder.or_else(|| config::user_folder("XDG_CACHE_HOME", ".cache"));
+        let folder = folder
+            .ok_or_else(|| Failure::input("there is no home folder for the cache").hint("give one with `--cache`"))?;
+        let fetcher = Fetcher::new(Store { cache: Cache::at(&folder)? }, Mirrors::new(&config)?, global.offline);
+        let use_sandbox = !global.no_sandbox && config.sandbox.unwrap_or(true);
+        let budget = Budget::of_this_machine(global.jobs.map(usize::from));
+        Ok(Self { workspace, config, fetcher, budget, use_sandbox, json: global.json })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.fetcher.store
+    }
+
+    pub fn targets(&self, choice: &Choice) -> Result<Vec<Target>> {
+        let configured = self.config.arch.iter().flat_map(|setting| &setting.items).map(Text::to_string);
+        let written = if choice.arch.is_empty() { configured.collect() } else { choice.arch.clone() };
+        arch::choose(&written, &toolchain::catalogue(&self.workspace)?)
+    }
+
+    /// The name or file of the chosen toolchain.
+    pub fn reference(&self, choice: &Choice) -> Result<Text> {
+        let release = choice.rocm.as_ref().map(|release| {
+            format!("rocm-{}", release.to_lowercase().trim_start_matches("rocm-").trim_start_matches('v'))
+        });
+        let reference = release
+            .or(choice.toolchain.clone())
+            .map(|name| Text::from(name.as_str()))
+            .or(self.config.toolchain.clone());
+        reference.ok_or_else(|| {
+            Failure::input("no toolchain was chosen")
+                .hint("give `--rocm X.Y` or `--toolchain NAME`; `gfxforge list` shows them")
+                .into()
+        })
+    }
+
+    /// Resolves the choice, narrowed to the components `only` if any are named, and says what it came to.
+    pub fn choose(&self, choice: &Choice, only: &[String]) -> Result<Chosen> {
+        let toolchain = Toolchain::load(&self.workspace, &self.reference(choice)?)?;
+        let mut request = Request {
+            targets: self.targets(choice)?,
+            variants: choice.variant.clone(),
+            prebuilt: choice.prebuilt.clone(),
+            host: choice.host.clone(),
+            defines: parse_defines(&choice.define)?,
+            debug: choice.debug.clone(),
+            overrides: BTreeMap::new(),
+        };
+        if choice.source.iter().any(|text| !names_a_folder(text)) {
+            // Looking up a revision uses the network, which comes after every check of the input.
+            resolve::resolve(&self.workspace, toolchain.clone(), &request)?;
+        }
+        request.overrides =
+            choice.source.iter().map(|text| self.parse_override(text, &toolchain)).collect::<Result<_>>()?;
+        let mut resolved = resolve::resolve(&self.workspace, toolchain, &request)?;
+        if !only.is_empty() {
+            resolved.narrow_to(only)?;
+        }
+        let sorted = |names: &[String]| names.iter().cloned().collect::<std::collections::BTreeSet<_>>();
+        let mut words = vec![resolved.toolchain.name.clone()];
+        words.extend(sorted(&choice.variant));
+        words.extend(sorted(&choice.prebuilt).iter().map(|name| format!("prebuilt-{name}")));
+        words.extend(choice.host.clone());
+        words.extend(sorted(&choice.debug).iter().map(|name| format!("debug-{name}")));
+        let overridden: Vec<_> =
+            request.overrides.iter().map(|(name, replacement)| (name, replacement.folder())).collect();
+        if !overridden.is_empty() || !request.defines.is_empty() {
+            words.push(Digest::of_json(&(overridden, &request.defines)).short()[..6].to_owned());
+        }
+        let targets = resolved.targets.iter().map(|target| format!("-{}", target.to_string().replace(':', "_")));
+        let mut root_suffix: String = targets.chain(sorted(only).iter().map(|name| format!("-only-{name}"))).collect();
+        if root_suffix.len() > 60 {
+            root_suffix = format!("-{}", Digest::of(&root_suffix).short());
+        }
+        progress::note(describe(&resolved));
+        Ok(Chosen { resolved, label: words.join("-"), root_suffix, keep_trees: choice.keep_trees })
+    }
+
+    fn parse_override(&self, text: &str, toolchain: &Toolchain) -> Result<(String, Override)> {
+        let Some((name, value)) = text.split_once(['=', '@']).filter(|(_, value)| !value.is_empty()) else {
+            bail!(Failure::input(format!("`--source {text}` is neither `NAME=DIR` nor `NAME@REV`")));
+        };
+        let pinned = sources::resolve(&toolchain.source, &BTreeMap::new())?;
+        let source = pinned.get(name).ok_or_else(|| Failure::unknown("source", name, pinned.keys()))?;
+        if names_a_folder(text) {
+            // No shell expands a tilde after `NAME=` in an argument that it does not take for an assignment.
+            let folder = value
+                .strip_prefix("~/")
+                .zip(std::env::home_dir())
+                .map_or(PathBuf::from(value), |(rest, home)| home.join(rest));
+            let folder =
+                fs_err::canonicalize(folder).map_err(|error| Failure::input(format!("`--source {text}`: {error}")))?;
+            return Ok((name.to_owned(), Override::Folder(folder)));
+        }
+        let Some(url) = source.repository.clone() else {
+            bail!(
+                Failure::input(format!("the repository of `{name}` is not known"))
+                    .hint(format!("add `repository = \"URL\"` to `[source.{name}]`"))
+            );
+        };
+        let hash = self.find_revision(&url, value).with_context(|| format!("`--source {text}`"))?;
+        let submodules = matches!(&source.origin, Origin::Git(commit) if commit.submodules);
+        Ok((name.to_owned(), Override::Commit(Commit { url, hash, submodules })))
+    }
+
+    /// The commit of a hash, whole or abbreviated, a branch, a tag, a ref, or `pr/N` for a pull request.
+    pub fn find_revision(&self, url: &str, revision: &str) -> Result<String> {
+        if let Ok(hash) = sources::commit_hash(&revision.into()) {
+            return Ok(hash);
+        }
+        let pull_request = revision.strip_prefix("pr/").filter(|number| number.parse::<u32>().is_ok());
+        let reference = pull_request.map_or(revision.to_owned(), |number| format!("refs/pull/{number}/head"));
+        let followed = Repository::snapshots(&self.fetcher, url)?.follow(&reference);
+        if followed.is_err() && revision.len() >= 7 && revision.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            let expanded = Repository::history(&self.fetcher, url)?.expand(revision)?;
+            return expanded.ok_or_else(|| {
+                Failure::input(format!("no branch or tag has a commit `{revision}`")).hint("give all 40 digits").into()
+            });
+        }
+        followed
+    }
+
+    pub fn builder<'a>(&'a self, chosen: &'a Chosen) -> Builder<'a> {
+        Builder {
+            fetcher: &self.fetcher,
+            resolved: &chosen.resolved,
+            label: &chosen.label,
+            budget: self.budget,
+            use_sandbox: self.use_sandbox,
+            keep_trees: chosen.keep_trees,
+            workshop: std::sync::OnceLock::new(),
+        }
+    }
+
+    pub fn default_prefix(&self, chosen: &Chosen) -> PathBuf {
+        self.store().cache.assembled(&format!("{}{}", chosen.label, chosen.root_suffix))
+    }
+
+    /// Builds what is missing, assembles the root and runs its checks.
+    pub fn realize(&self, chosen: &Chosen, usage: &Usage, prefix: PathBuf) -> Result<(Done, Root)> {
+        assemble::check_prefix(&prefix)?;
+        if !usage.checks.is_empty() {
+            check::system_path()?;
+        }
+        let builder = self.builder(chosen);
+        let done = builder.build(|_| true)?;
+        let root = assemble::assemble(self.store(), &done, usage, &prefix)?;
+        check::run_all(&builder, usage, &root)?;
+        Ok((done, root))
+    }
+}
+
+fn names_a_folder(source_option: &str) -> bool {
+    source_option.chars().find(|c| "=@".contains(*c)) == Some('=')
+}
+
+fn parse_defines(options: &[String]) -> Result<BTreeMap<String, BTreeMap<String, String>>> {
+    let mut defines: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
+    for option in options {
+        let parts = option.split_once('=').and_then(|(name, value)| Some((name.split_once(':')?, value)));
+        let Some(((component, key), value)) = parts.filter(|((_, key), _)| !key.is_empty()) else {
+            bail!(
+                Failure::input(format!("`-D {option}` is not `COMPONENT:KEY=VALUE`"))
+                    .hint("for example, `-D llvm:LLVM_ENABLE_ASSERTIONS=ON`")
+            );
+        };
+        defines.entry(component.to_owned()).or_default().insert(key.to_owned(), value.to_owned());
+    }
+    Ok(defines)
+}
+
+fn describe(resolved: &Resolved) -> String {
+    let mut line = format!("toolchain {}", resolved.toolchain.name);
+    if !resolved.targets.is_empty() {
+        line += &format!(" for {}", arch::joined(&resolved.targets, ", "));
+    }
+    let variants = resolved.variants.iter().map(|name| format!(", variant {name}"));
+    let prebuilt = resolved
+        .components
+        .iter()
+        .filter(|component| component.prebuilt)
+        .map(|component| format!(", prebuilt {}", component.name));
+    let overridden = resolved
+        .sources
+        .values()
+        .filter(|source| source.overridden)
+        .map(|source| format!(", {} from {}", source.name, source.origin.pin()));
+    line.extend(variants.chain(prebuilt).chain(overridden));
+    line + &format!(", host tools {}", resolved.host.name)
+}

@@ -1,0 +1,138 @@
+//! The cache folder: where each kind of thing lives, and the two ways to change it safely, by rename and under a lock.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::{NamedTempFile, TempDir};
+
+use crate::error::Failure;
+use crate::progress;
+
+/// The version of every format inside the cache. It names the folder that holds them.
+const FORMAT: u32 = 1;
+
+#[derive(Clone)]
+pub struct Cache {
+    pub root: PathBuf,
+}
+
+impl Cache {
+    pub fn at(folder: &Path) -> Result<Self> {
+        let root = std::path::absolute(folder)?;
+        let root = std::fs::canonicalize(&root).unwrap_or(root);
+        if root.to_str().is_none_or(|path| path.contains(':')) {
+            bail!(Failure::input(format!(
+                "the cache cannot be `{}`: its folders go on PATH, so it must be UTF-8 with no `:`",
+                root.display()
+            )));
+        }
+        Ok(Self { root })
+    }
+
+    /// A folder or file whose format is ours.
+    pub fn internal(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.root.join(format!("v{FORMAT}")).join(path)
+    }
+
+    /// Verified files, each named by its SHA-256.
+    pub fn downloads(&self) -> PathBuf {
+        self.root.join("downloads")
+    }
+
+    pub fn assembled(&self, label: &str) -> PathBuf {
+        self.root.join("roots").join(label)
+    }
+
+    pub fn log(&self, label: &str, name: &str) -> PathBuf {
+        self.root.join("logs").join(label).join(format!("{name}.log"))
+    }
+
+    pub fn compiler_cache(&self) -> PathBuf {
+        self.root.join("ccache")
+    }
+
+    /// A folder on the cache's file system, so that what is made in it can be renamed into place.
+    pub fn scratch_folder(&self) -> Result<TempDir> {
+        Ok(tempfile::tempdir_in(created(self.internal("tmp"))?)?)
+    }
+
+    pub fn scratch_file(&self) -> Result<NamedTempFile> {
+        let folder = self.internal("tmp");
+        Ok(NamedTempFile::new_in(&folder).or_else(|_| NamedTempFile::new_in(created(folder)?))?)
+    }
+
+    pub fn lock(&self, name: &str, what: &str) -> Result<File> {
+        lock(&created(self.internal("locks"))?.join(name), what)
+    }
+}
+
+/// Holds a lock until the file is dropped or the process dies. `what` says what another run would be doing.
+pub fn lock(path: &Path, what: &str) -> Result<File> {
+    let file = fs_err::OpenOptions::new().create(true).append(true).open(path)?.into_file();
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => {
+            progress::note(format!("waiting for another run that is {what}"));
+            file.lock()?;
+        }
+        Err(TryLockError::Error(error)) => {
+            return Err(error).with_context(|| format!("cannot lock {}", path.display()));
+        }
+    }
+    Ok(file)
+}
+
+pub fn created(folder: PathBuf) -> io::Result<PathBuf> {
+    fs_err::create_dir_all(&folder).map(|()| folder)
+}
+
+/// Runs `create`, making the parent of `path` only if that turns out to be needed.
+pub fn with_parent<T>(path: &Path, mut create: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    match create() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            fs_err::create_dir_all(path.parent().unwrap_or(path))?;
+            create()
+        }
+        result => result,
+    }
+}
+
+/// Removes a file, link or folder, if there is one.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match std::fs::symlink_metadata(path) {
+        Ok(metadata) if metadata.is_dir() => fs_err::remove_dir_all(path),
+        Ok(_) => fs_err::remove_file(path),
+        Err(_) => Ok(()),
+    }
+}
+
+/// Replaces a file in one step, so that no reader sees part of it.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = path.parent().unwrap_or(path);
+    let permissions = std::fs::metadata(path).map_or(std::fs::Permissions::from_mode(0o644), |old| old.permissions());
+    let mut file = with_parent(path, || tempfile::Builder::new().permissions(permissions.clone()).tempfile_in(folder))?;
+    file.write_all(bytes).with_context(|| format!("cannot write {}", path.display()))?;
+    file.persist(path)?;
+    Ok(())
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write_atomically(path, &serde_json::to_vec(value)?)
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    match fs_err::read(path) {
+        Ok(bytes) => serde_json::from_slice(&bytes).map(Some).map_err(|error| {
+            Failure::surroundings(format!("{} is damaged: {error}", path.display()))
+                .hint("delete it and run again")
+                .into()
+        }),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
