@@ -13,7 +13,8 @@ extern "C" __global__ void wave(float* x) {
 
 static bool compiles_for(const std::string& target) {
   const std::string option = "--offload-arch=" + target;
-  const char* options[] = {option.c_str()};
+  const char* options[] = {option.c_str(), "-mcode-object-version=6"};
+  const bool generic = target.find("-generic") != std::string::npos;
   hiprtcProgram program;
   hiprtcResult result = hiprtcCreateProgram(&program, kernel, "wave.hip", 0, nullptr, nullptr);
   if (result != HIPRTC_SUCCESS) {
@@ -22,7 +23,7 @@ static bool compiles_for(const std::string& target) {
   }
 
   size_t size = 0;
-  result = hiprtcCompileProgram(program, 1, options);
+  result = hiprtcCompileProgram(program, generic ? 2 : 1, options);
   if (result != HIPRTC_SUCCESS) {
     hiprtcGetProgramLogSize(program, &size);
     std::string log(size + 1, '\0');

@@ -36,7 +36,7 @@ endfunction()
 
 # comgr turns SPIR-V off in a plain variable when it misses the translator, so its own cache entry proves nothing.
 function(gfxforge_record_spirv)
-  if(COMGR_DISABLE_SPIRV)
+  if(COMGR_DISABLE_SPIRV OR (DEFINED COMGR_SPIRV_TRANSLATOR_AVAILABLE AND NOT COMGR_SPIRV_TRANSLATOR_AVAILABLE))
     set(COMGR_HAS_SPIRV OFF CACHE BOOL "Whether comgr is built with SPIR-V" FORCE)
   else()
     set(COMGR_HAS_SPIRV ON CACHE BOOL "Whether comgr is built with SPIR-V" FORCE)

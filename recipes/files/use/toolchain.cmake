@@ -24,5 +24,10 @@ foreach(_gfxforge_name AMDGPU_TARGETS GPU_TARGETS CMAKE_HIP_ARCHITECTURES)
   endif()
 endforeach()
 
+# Generic targets need a code object version that older compilers do not default to.
+if(CMAKE_HIP_ARCHITECTURES MATCHES "-generic")
+  set(CMAKE_HIP_FLAGS_INIT "-mcode-object-version=6")
+endif()
+
 unset(_gfxforge_root)
 unset(_gfxforge_targets)
