@@ -5,7 +5,8 @@
 # It compiles a precompiled header, a source or a unity group, and falls back on a plainer way if the faster one does not
 # compile. The ways give different bytes, so only the text of the sources may decide: never a crash, a kill or a full disk.
 
-set -u -o pipefail
+set -u
+shopt -s extglob
 
 pch=${2#pch=} exclude=/${3#exclude=}/ linker=${4#linker=}
 shift 4
@@ -71,7 +72,7 @@ report() {
 note() {
     local first=$'([^/\n]*:[0-9]+):[0-9]+: [^\n]*error: ([^\n]*)'
     [[ $diagnostics =~ $first ]]
-    printf 'gfxforge: %s (%s: %s)\n' "$1" "${BASH_REMATCH[1]}" "${BASH_REMATCH[2]}" >&2
+    printf 'gfxforge: %s (%s: %s)\n' "$1" "${BASH_REMATCH[1]}" "${BASH_REMATCH[2]//$'\e['*([0-9;])m/}" >&2
 }
 
 # merge_depfiles FILE…: Ninja would take a file that is missing, or that this step wrote, for a reason to run it again.
@@ -134,9 +135,13 @@ compile_part() {
     fi
 
     note "splitting the unity group ${source##*/}"
-    local blamed=() rest=()
+    local blamed=() rest=() lead=${diagnostics%%error: *}
     for index; do
-        if [[ $diagnostics =~ "${members[index]}"$located ]]; then blamed+=("$index"); else rest+=("$index"); fi
+        if [[ $diagnostics =~ "${members[index]}"$located || $lead == *"included from ${members[index]}:"* ]]; then
+            blamed+=("$index")
+        else
+            rest+=("$index")
+        fi
     done
     if ((${#blamed[@]} == 0)); then
         blamed=("$@") rest=()

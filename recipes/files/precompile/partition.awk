@@ -65,6 +65,8 @@ function directive(file, line, pending,    words, name) {
         split("", pending)
     } else if (words[1] == "include") {
         for (name in pending) plain[file] = 1
+        # This header refuses to be read twice, though it holds only macros.
+        if (line ~ /clang\/Config\/config\.h/) macros[file] = macros[file] " CLANG_CONFIG_H"
     }
 }
 
