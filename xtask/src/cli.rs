@@ -97,12 +97,16 @@ pub enum Verb {
     Build(commands::build::Options),
     /// Download all that a build needs, so that it can run with --offline
     Fetch(commands::fetch::Options),
+    /// Move a toolchain's pins, or solve a host tool lock again
+    Update(commands::update::Options),
     /// List the toolchains, variants, components and host tool locks
     List,
     /// Show what a choice of toolchain resolves to
     Show(commands::show::Options),
     /// Say why a component would be rebuilt
     Why(commands::why::Options),
+    /// Report what a toolchain really has, or how two differ
+    Probe(commands::probe::Options),
     /// Print the shell commands that select a built toolchain
     Env(commands::env::Options),
     /// Run a command with a toolchain, building what is missing

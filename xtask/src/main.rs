@@ -12,13 +12,16 @@ mod fetch;
 mod git;
 mod layout;
 mod load;
+mod parallel;
 mod patterns;
 mod plan;
+mod probe;
 mod process;
 mod progress;
 mod resolve;
 mod session;
 mod store;
+mod update;
 mod version;
 
 use std::io::Write;

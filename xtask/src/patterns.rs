@@ -52,6 +52,13 @@ pub struct Part {
 }
 
 impl Part {
+    /// Just the file at `path` under `subdir`.
+    pub fn of_file(subdir: &str, path: &str) -> Result<Self, Failure> {
+        let mut paths = Patterns::default();
+        paths.push(&globset::escape(path))?;
+        Ok(Self { subdir: subdir.to_owned(), paths, skip: Patterns::default() })
+    }
+
     /// Where a path of the whole source lands in this part, if it belongs to it.
     pub fn place<'a>(&self, path: &'a str) -> Option<&'a str> {
         below(path, &self.subdir).filter(|inner| self.selects(inner))

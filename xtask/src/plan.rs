@@ -53,6 +53,7 @@ impl Manifest {
         for (index, (patch, body)) in candidates.enumerate() {
             let facts = json!({"name": patch.name, "pin": body.pin(), "to": patch.source, "strip": patch.strip, "if": patch.verdict.open});
             manifest.add(&format!("patch.{}", index + 1), facts);
+            manifest.add(&format!("patch.{}.top", index + 1), json!(patch.top));
         }
         for (name, text) in &component.probes {
             manifest.add(&format!("probe.{name}"), json!(Digest::of(text)));
@@ -74,6 +75,7 @@ impl Manifest {
             Value::Object(table) => {
                 table.into_iter().for_each(|(key, value)| self.add(&format!("{name}.{key}"), value))
             }
+            Value::Null => {}
             Value::Array(items) if items.is_empty() => {}
             Value::String(text) => drop(self.0.insert(name.to_owned(), text)),
             other => drop(self.0.insert(name.to_owned(), other.to_string())),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use crate::arch::{self, Target};
 use crate::assemble::{self, Root, check};
@@ -14,7 +14,7 @@ use crate::digest::Digest;
 use crate::error::Failure;
 use crate::fetch::Fetcher;
 use crate::fetch::mirrors::Mirrors;
-use crate::fetch::repository::Repository;
+use crate::fetch::repository::find_revision;
 use crate::load::config::{self, Config};
 use crate::load::document::Text;
 use crate::load::toolchain::{self, Toolchain};
@@ -87,7 +87,10 @@ impl Session {
 
     /// Resolves the choice, narrowed to the components `only` if any are named, and says what it came to.
     pub fn choose(&self, choice: &Choice, only: &[String]) -> Result<Chosen> {
-        let toolchain = Toolchain::load(&self.workspace, &self.reference(choice)?)?;
+        self.choose_from(Toolchain::load(&self.workspace, &self.reference(choice)?)?, choice, only)
+    }
+
+    pub fn choose_from(&self, toolchain: Toolchain, choice: &Choice, only: &[String]) -> Result<Chosen> {
         let mut request = Request {
             targets: self.targets(choice)?,
             variants: choice.variant.clone(),
@@ -149,26 +152,9 @@ impl Session {
                     .hint(format!("add `repository = \"URL\"` to `[source.{name}]`"))
             );
         };
-        let hash = self.find_revision(&url, value).with_context(|| format!("`--source {text}`"))?;
+        let hash = self.fetcher.unless_unreachable(text, find_revision(&self.fetcher, &url, value))?;
         let submodules = matches!(&source.origin, Origin::Git(commit) if commit.submodules);
         Ok((name.to_owned(), Override::Commit(Commit { url, hash, submodules })))
-    }
-
-    /// The commit of a hash, whole or abbreviated, a branch, a tag, a ref, or `pr/N` for a pull request.
-    pub fn find_revision(&self, url: &str, revision: &str) -> Result<String> {
-        if let Ok(hash) = sources::commit_hash(&revision.into()) {
-            return Ok(hash);
-        }
-        let pull_request = revision.strip_prefix("pr/").filter(|number| number.parse::<u32>().is_ok());
-        let reference = pull_request.map_or(revision.to_owned(), |number| format!("refs/pull/{number}/head"));
-        let followed = Repository::snapshots(&self.fetcher, url)?.follow(&reference);
-        if followed.is_err() && revision.len() >= 7 && revision.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            let expanded = Repository::history(&self.fetcher, url)?.expand(revision)?;
-            return expanded.ok_or_else(|| {
-                Failure::input(format!("no branch or tag has a commit `{revision}`")).hint("give all 40 digits").into()
-            });
-        }
-        followed
     }
 
     pub fn builder<'a>(&'a self, chosen: &'a Chosen) -> Builder<'a> {

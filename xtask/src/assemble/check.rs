@@ -10,6 +10,7 @@ use crate::build::Builder;
 use crate::build::log::Log;
 use crate::digest::Digest;
 use crate::error::Failure;
+use crate::parallel;
 use crate::process::{self, Command};
 use crate::progress::Task;
 use crate::resolve::usage::{Check, Usage, locate};
@@ -36,13 +37,9 @@ pub fn run_all(builder: &Builder, usage: &Usage, root: &Root) -> Result<()> {
     let pass_file =
         |check: &Check| cache.internal(format!("checks/{}", Digest::of_json(&(root.digest, &targets, check))));
     let pending: Vec<&Check> = usage.checks.iter().filter(|check| !pass_file(check).exists()).collect();
-    let lanes = pending.chunks(pending.len().div_ceil(builder.budget.jobs).max(1));
-    let run_lane = |checks: &[&Check]| {
-        checks.iter().try_for_each(|check| {
-            run(builder, usage, root, check).and_then(|()| write_atomically(&pass_file(check), b""))
-        })
-    };
-    crate::fetch::in_parallel(lanes, run_lane).into_iter().collect()
+    let run_one =
+        |check: &&Check| run(builder, usage, root, check).and_then(|()| write_atomically(&pass_file(check), b""));
+    parallel::map(&pending, builder.budget.jobs, run_one).into_iter().collect()
 }
 
 fn run(builder: &Builder, usage: &Usage, root: &Root, check: &Check) -> Result<()> {

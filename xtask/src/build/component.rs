@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::log::Log;
+use super::patch::Probes;
 use super::sandbox::Site;
 use super::worktree::{Lineage, WorkTree};
 use super::{Builder, Workshop, output, patch};
@@ -32,7 +33,7 @@ pub struct Built {
 /// A component whose output is its source, which needs no tree and no tools.
 pub fn copy(builder: &Builder, component: &Component) -> Result<Built> {
     let (store, steps) = (builder.store(), component.plain_steps());
-    let mut patched = patch::apply_all(builder.fetcher, component, Some(&BTreeSet::new()))?;
+    let mut patched = patch::apply_all(builder.fetcher, component, Probes::Answered(&BTreeSet::new()))?;
     let mut files = Tree::default();
     for input in &component.inputs {
         let inside_main = component.main_source.as_deref().and_then(|main| patterns::below(&input.place, main));
@@ -135,7 +136,7 @@ impl<'a> Job<'a> {
         let failing = self.steps.expect.compiles.iter().filter(|probe| !compiling.contains(*probe));
         output::report(&failing.map(|probe| format!("the probe {probe} does not compile")).collect::<Vec<_>>())?;
 
-        let mut patched = patch::apply_all(self.builder.fetcher, component, Some(&compiling))?;
+        let mut patched = patch::apply_all(self.builder.fetcher, component, Probes::Answered(&compiling))?;
         let mut sources = Tree::default();
         for input in &component.inputs {
             sources.graft(&input.place, patched.sources.remove(&input.source.name).unwrap_or_default());

@@ -20,10 +20,11 @@ use serde::Serialize;
 
 use self::component::Job;
 use self::jobs::{Budget, JobServer};
+use self::patch::Probes;
 use self::sandbox::Sandbox;
 use crate::digest::Digest;
 use crate::error::Failure;
-use crate::fetch::{Fetcher, in_parallel};
+use crate::fetch::Fetcher;
 use crate::load::recipe::Kind;
 use crate::plan::Manifest;
 use crate::progress;
@@ -156,9 +157,11 @@ impl Builder<'_> {
     pub fn prepare_sources(&self, components: &[&Component]) -> Result<()> {
         let needs = components.iter().map(|component| patch::needs(component)).collect::<Result<Vec<_>>>()?;
         self.fetcher.prepare(&needs.concat())?;
-        in_parallel(components, |component| patch::apply_all(self.fetcher, component, None).map(drop))
-            .into_iter()
-            .collect()
+        crate::parallel::map(components, self.budget.jobs, |component| {
+            patch::apply_all(self.fetcher, component, Probes::Unanswered).map(drop)
+        })
+        .into_iter()
+        .collect()
     }
 
     pub fn workshop(&self) -> Result<&Workshop> {

@@ -5,12 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 
-use crate::digest::Digest;
 use crate::error::Failure;
 use crate::fetch::repository::Repository;
 use crate::fetch::{Fetcher, Need, folder};
-use crate::git;
-use crate::patterns::{Part, Patterns};
+use crate::patterns::{self, Part};
 use crate::resolve::component::{Component, Input};
 use crate::resolve::conditions::Open;
 use crate::resolve::patches::{Body, Patch};
@@ -18,11 +16,15 @@ use crate::resolve::sources::{Origin, Source};
 use crate::store::checkout::write_tree;
 use crate::store::tree::Tree;
 use crate::store::{PatchOutcome, PatchRecord, Store, cache};
+use crate::{git, progress};
 
 /// A component's sources by name, and what became of each patch that has been decided.
+#[derive(Default)]
 pub struct Patched {
     pub sources: BTreeMap<String, Tree>,
     pub records: Vec<PatchRecord>,
+    /// The name of each patch that does not apply, and an account of why.
+    pub conflicts: Vec<(String, String)>,
 }
 
 /// The source files that a component reads, those that hold its patches included.
@@ -41,15 +43,33 @@ pub fn need_of(input: &Input) -> Need<'_> {
 }
 
 fn need_of_file<'a>(source: &'a Source, path: &str) -> Result<Need<'a>> {
-    let mut paths = Patterns::default();
-    paths.push(&globset::escape(path))?;
-    Ok(Need { source, part: Part { subdir: source.subdir.clone(), paths, skip: Patterns::default() } })
+    Ok(Need { source, part: Part::of_file(&source.subdir, path)? })
 }
 
-/// Applies the component's patches. `compiling` lists the probes that compile; without it, this is the early trial, which
-/// leaves out a patch that waits for a probe, and with it the later ones that touch the same files.
-pub fn apply_all(fetcher: &Fetcher, component: &Component, compiling: Option<&BTreeSet<String>>) -> Result<Patched> {
-    let mut patched = Patched { sources: BTreeMap::new(), records: Vec::new() };
+/// What is known of the probes when patches are applied.
+#[derive(Clone, Copy)]
+pub enum Probes<'a> {
+    /// The ones that compile.
+    Answered(&'a BTreeSet<String>),
+    /// Leave out a patch that waits for a probe, and with it the later ones that touch the same files.
+    Unanswered,
+    /// Try every patch, as if each probe had asked for it.
+    Ignored,
+}
+
+/// Applies the component's patches, all or none.
+pub fn apply_all(fetcher: &Fetcher, component: &Component, probes: Probes) -> Result<Patched> {
+    let patched = try_all(fetcher, component, probes)?;
+    if let Some((_, conflict)) = patched.conflicts.first() {
+        let hint = format!("write it again for this pin, or give it a condition in the recipe of `{}`", component.name);
+        bail!(Failure::failed(conflict).hint(hint));
+    }
+    Ok(patched)
+}
+
+/// Applies those of the component's patches that apply, and lists the others.
+pub fn try_all(fetcher: &Fetcher, component: &Component, probes: Probes) -> Result<Patched> {
+    let mut patched = Patched::default();
     for input in &component.inputs {
         let tree = fetcher.tree(&need_of(input))?;
         if tree.0.is_empty() {
@@ -73,35 +93,30 @@ pub fn apply_all(fetcher: &Fetcher, component: &Component, compiling: Option<&BT
             continue;
         };
         let mut record = |outcome| patched.records.push(PatchRecord { name: patch.name.clone(), outcome });
-        let need = judge(fetcher, patch, &input.source, compiling)?;
+        let need = judge(fetcher, patch, &input.source, probes)?;
         if need == Necessity::No {
             record(PatchOutcome::NotNeeded);
             continue;
         }
-        let diff = Diff::read(text_of(fetcher, body, &input.source)?, patch)?;
+        let diff = Diff::read(text_of(fetcher, body)?, patch)?;
         let touched = || diff.paths.iter().map(|path| (&patch.source, path.clone()));
         if need == Necessity::Later || touched().any(|file| unsettled_files.contains(&file)) {
             unsettled_files.extend(touched());
             continue;
         }
         let tree = patched.sources.get_mut(&patch.source).context("every input was read above")?;
-        match diff.apply(&fetcher.store, tree, &input.part)? {
+        match diff.apply(&fetcher.store, tree, &input.part, patch.top.as_deref())? {
             Ok(outcome) => record(outcome),
             Err(_) if need == Necessity::IfItFits => record(PatchOutcome::NotNeeded),
             Err(complaint) => {
                 let Source { name, version, origin, .. } = &input.source;
                 let version = version.as_ref().map_or(String::new(), |version| format!(" {version}"));
-                bail!(
-                    Failure::failed(format!(
-                        "the patch {} does not apply to {name}{version} ({})\n{complaint}",
-                        patch.name,
-                        origin.pin()
-                    ))
-                    .hint(format!(
-                        "write it again for this pin, or give it a condition in the recipe of `{}`",
-                        component.name
-                    ))
-                )
+                let conflict = format!(
+                    "the patch {} does not apply to {name}{version} ({})\n{complaint}",
+                    patch.name,
+                    origin.pin()
+                );
+                patched.conflicts.push((patch.name.clone(), conflict));
             }
         }
     }
@@ -118,13 +133,15 @@ enum Necessity {
     Yes,
 }
 
-fn judge(fetcher: &Fetcher, patch: &Patch, source: &Source, compiling: Option<&BTreeSet<String>>) -> Result<Necessity> {
+fn judge(fetcher: &Fetcher, patch: &Patch, source: &Source, probes: Probes) -> Result<Necessity> {
     let mut necessity = Necessity::Yes;
     for condition in &patch.verdict.open {
         let (answer, wanted, otherwise) = match condition {
-            Open::Compiles { probe, wanted } => {
-                (compiling.map(|all| all.contains(probe.as_str())), wanted, Necessity::Later)
-            }
+            Open::Compiles { probe, wanted } => match probes {
+                Probes::Answered(compiling) => (Some(compiling.contains(probe.as_str())), wanted, Necessity::Yes),
+                Probes::Unanswered => (None, wanted, Necessity::Later),
+                Probes::Ignored => continue,
+            },
             Open::HasCommit { commit, wanted } => (has_commit(fetcher, source, commit)?, wanted, Necessity::IfItFits),
         };
         necessity = necessity
@@ -135,13 +152,16 @@ fn judge(fetcher: &Fetcher, patch: &Patch, source: &Source, compiling: Option<&B
 
 fn has_commit(fetcher: &Fetcher, source: &Source, commit: &str) -> Result<Option<bool>> {
     match &source.origin {
-        Origin::Git(pin) => Repository::history(fetcher, &pin.url)?.is_ancestor(commit, &pin.hash).map(Some),
+        Origin::Git(pin) => {
+            let answer = Repository::history(fetcher, &pin.url)?.is_ancestor(commit, &pin.hash);
+            fetcher.unless_unreachable(&format!("the history of {}", source.name), answer).map(Some)
+        }
         Origin::Folder(folder) => folder::has_commit(folder, commit),
         Origin::Archive(_) | Origin::Conda(_) => Ok(None),
     }
 }
 
-fn text_of(fetcher: &Fetcher, body: &Body, target: &Source) -> Result<Vec<u8>> {
+fn text_of(fetcher: &Fetcher, body: &Body) -> Result<Vec<u8>> {
     match body {
         Body::Text(text) => Ok(text.clone()),
         Body::InArchive { archive, path } => match fetcher.tree(&need_of_file(archive, path)?)?.file(path) {
@@ -149,16 +169,10 @@ fn text_of(fetcher: &Fetcher, body: &Body, target: &Source) -> Result<Vec<u8>> {
             None => bail!(Failure::input(format!("the source `{}` has no file `{path}`", archive.name))),
         },
         Body::Commit(commit) => {
-            let kept = fetcher.store.cache.internal(format!(
-                "commits/{}-{}.patch",
-                commit.hash,
-                Digest::of(&target.subdir).short()
-            ));
+            let kept = fetcher.store.cache.internal(format!("commits/{}.patch", commit.hash));
             if !kept.exists() {
-                match Repository::snapshots(fetcher, &commit.url)?.patch(&commit.hash, &target.subdir) {
-                    Ok(text) => cache::write_atomically(&kept, &text)?,
-                    Err(error) => fetcher.report_missing(vec![(format!("commit {}", commit.hash), error)])?,
-                }
+                let text = Repository::snapshots(fetcher, &commit.url)?.patch(&commit.hash);
+                cache::write_atomically(&kept, &fetcher.unless_unreachable(&format!("commit {}", commit.hash), text)?)?;
             }
             Ok(fs_err::read(kept)?)
         }
@@ -185,7 +199,7 @@ impl Diff {
                 .read();
             let listing = listing.map_err(|error| Failure::input(format!("{} is not a patch: {error}", patch.name)))?;
             for record in git::records(&listing) {
-                let path = record.splitn(3, '\t').last().and_then(crate::patterns::normalize);
+                let path = record.splitn(3, '\t').last().and_then(patterns::normalize);
                 diff.paths.insert(
                     path.ok_or_else(|| Failure::input(format!("the patch {} reaches outside its source", patch.name)))?,
                 );
@@ -195,19 +209,27 @@ impl Diff {
     }
 
     /// The inner error is git's account of a conflict.
-    fn apply(&self, store: &Store, tree: &mut Tree, part: &Part) -> Result<Result<PatchOutcome, String>> {
+    fn apply(
+        &self,
+        store: &Store,
+        tree: &mut Tree,
+        part: &Part,
+        top: Option<&str>,
+    ) -> Result<Result<PatchOutcome, String>> {
+        let inside = |path| patterns::below(path, top.unwrap_or_default());
         // A borrowed commit often changes tests too, which the recipe does not unpack.
-        let (used, unused): (Vec<&String>, Vec<&String>) = self.paths.iter().partition(|path| part.selects(path));
+        let (used, unused): (Vec<&String>, Vec<&String>) =
+            self.paths.iter().partition(|path| inside(path).is_some_and(|inner| part.selects(inner)));
         if used.is_empty() {
-            return Ok(Err(format!(
-                "  it changes only files that the recipe does not unpack: {}",
-                crate::progress::some_of(&unused)
-            )));
+            let complaint =
+                || format!("  it changes only files that the recipe does not unpack: {}", progress::some_of(&unused));
+            return Ok(top.map(|_| PatchOutcome::NotNeeded).ok_or_else(complaint));
         }
         let scratch = store.cache.scratch_folder()?;
-        let touched =
-            Tree(used.iter().filter_map(|path| Some(((*path).clone(), tree.0.get(*path)?.clone()))).collect());
-        write_tree(store, &touched, scratch.path())?;
+        let source = scratch.path().join(top.unwrap_or_default());
+        let touched = used.iter().filter_map(|path| tree.0.get_key_value(inside(path)?));
+        let touched = Tree(touched.map(|(path, entry)| (path.clone(), entry.clone())).collect());
+        write_tree(store, &touched, &source)?;
         let apply = |options: &[&str]| {
             let excluded = unused.iter().map(|path| format!("--exclude={}", globset::escape(path)));
             git::standalone(scratch.path(), ["apply", "--whitespace=nowarn", &self.strip])
@@ -219,7 +241,7 @@ impl Diff {
         let forward = apply(&["--verbose"])?;
         if forward.status.success() {
             tree.0.retain(|path, _| !touched.0.contains_key(path));
-            tree.0.extend(store.absorb(scratch.path(), |_| true)?.0);
+            tree.0.extend(store.absorb(&source, |_| true)?.0);
             return Ok(Ok(PatchOutcome::Applied));
         }
         if apply(&["--reverse", "--check"])?.status.success() {

@@ -103,7 +103,7 @@ impl Sandbox {
         if read_json(&host_file)? != Some(host.digest()) || !base.join("host").exists() {
             let _task = progress::Task::start("host tools", &format!("installing in {}", base.display()));
             [&host_file, &base.join("host")].into_iter().try_for_each(|path| cache::remove(path))?;
-            fetcher.install_packages(&host.packages, &base.join("host"), &base.join("host"))?;
+            fetcher.install_host(host, &base.join("host"), &base.join("host"))?;
             write_json(&host_file, &host.digest())?;
         }
         write_json(&owner_file, &home)?;

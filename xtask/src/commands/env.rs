@@ -31,12 +31,16 @@ pub struct Ready {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum IfMissing {
-    Build,
-    Fail,
+pub enum Purpose {
+    /// Build what is missing.
+    Use,
+    /// Likewise, but no GPU target need be chosen.
+    Inspect,
+    /// Build nothing.
+    Describe,
 }
 
-pub fn ready_root(session: &Session, choice: &RootChoice, if_missing: IfMissing) -> Result<Ready> {
+pub fn ready_root(session: &Session, choice: &RootChoice, purpose: Purpose) -> Result<Ready> {
     if let Some(root) = &choice.root {
         let prefix = fs_err::canonicalize(root).map_err(|error| Failure::input(format!("`--root`: {error}")))?;
         let usage = Usage::of_foreign_root(&session.workspace, &session.targets(&choice.choice)?)?;
@@ -52,8 +56,9 @@ pub fn ready_root(session: &Session, choice: &RootChoice, if_missing: IfMissing)
         return Ok(Ready { prefix, usage, chosen: None });
     }
     let chosen = session.choose(&choice.choice, &[])?;
-    let usage = Usage::of(&chosen.resolved, &session.workspace)?;
-    if if_missing == IfMissing::Fail {
+    let usage_of = if purpose == Purpose::Inspect { Usage::with_or_without_targets } else { Usage::of };
+    let usage = usage_of(&chosen.resolved, &session.workspace)?;
+    if purpose == Purpose::Describe {
         let done = session.builder(&chosen).survey()?.done;
         let missing: Vec<&String> = chosen
             .resolved
@@ -75,7 +80,7 @@ pub fn ready_root(session: &Session, choice: &RootChoice, if_missing: IfMissing)
 
 pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     // An hour's build would be a poor surprise inside `eval "$(…)"`.
-    let Ready { prefix, usage, .. } = ready_root(session, &options.choice, IfMissing::Fail)?;
+    let Ready { prefix, usage, .. } = ready_root(session, &options.choice, Purpose::Describe)?;
     let variables: serde_json::Map<_, _> =
         usage.env.iter().map(|(name, value)| (name.clone(), json!(locate(value, &prefix)))).collect();
     let prepend: serde_json::Map<_, _> =

@@ -7,9 +7,11 @@ pub mod explain;
 pub mod fetch;
 mod list;
 pub mod patch;
+pub mod probe;
 pub mod run;
 pub mod shell;
 pub mod show;
+pub mod update;
 pub mod why;
 
 use anyhow::Result;
@@ -40,6 +42,8 @@ pub fn run(cli: Cli, users_umask: rustix::fs::Mode) -> Result<Answer> {
     match &cli.verb {
         Verb::Build(options) => build::run(&session()?, options),
         Verb::Fetch(options) => fetch::run(&session()?, options),
+        Verb::Update(options) => update::run(&session()?, options),
+        Verb::Probe(options) => probe::run(&session()?, options),
         Verb::List => list::run(&session()?),
         Verb::Show(options) => show::run(&session()?, options),
         Verb::Why(options) => why::run(&session()?, options),

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 
 use super::Answer;
-use super::env::{IfMissing, ready_root};
+use super::env::{Purpose, ready_root};
 use crate::cli::RootChoice;
 use crate::process::Command;
 use crate::session::Session;
@@ -20,7 +20,7 @@ pub struct Options {
 }
 
 pub fn run(session: &Session, options: &Options, users_umask: rustix::fs::Mode) -> Result<Answer> {
-    let root = ready_root(session, &options.choice, IfMissing::Build)?;
+    let root = ready_root(session, &options.choice, Purpose::Use)?;
     let environment = root.usage.environment(&root.prefix, std::env::vars_os());
     crate::progress::finish();
     rustix::process::umask(users_umask);

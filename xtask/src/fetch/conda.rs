@@ -1,21 +1,62 @@
-//! conda-forge packages, through the rattler crates.
+//! conda-forge packages, through the rattler crates. Their async runtime lives only in this module.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rattler::install::{InstallOptions, PythonInfo, link_package_sync};
 use rattler_conda_types::package::{IndexJson, PackageFile};
 use rattler_conda_types::prefix::Prefix;
-use rattler_conda_types::{ChannelConfig, Subdir};
+use rattler_conda_types::{
+    Channel, ChannelConfig, GenericVirtualPackage, MatchSpec, ParseStrictness, RepoDataRecord, Subdir,
+};
 use rattler_package_streaming::fs::{extract_conda, extract_tar_bz2};
+use rattler_repodata_gateway::Gateway;
+use rattler_solve::{SolverImpl, SolverTask, resolvo};
 use rayon::prelude::*;
 
+use super::Fetcher;
+use crate::error::Failure;
+use crate::load::document::Text;
 use crate::load::toolchain::CondaPackage;
 use crate::store::cache::{self, Cache};
 
 pub fn channel_url(name: &str) -> String {
     format!("{}{name}", ChannelConfig::default_with_root_dir(PathBuf::new()).channel_alias)
+}
+
+/// The packages, by name, that satisfy `specs` on the oldest system that we support.
+pub fn solve(fetcher: &Fetcher, specs: &[Text]) -> Result<Vec<CondaPackage>> {
+    const SYSTEM: [(&str, &str); 3] = [("__unix", "0"), ("__linux", "4.18"), ("__glibc", "2.28")];
+    let parse = |spec: &Text| {
+        MatchSpec::from_str(spec, ParseStrictness::Lenient).map_err(|error| spec.error(error.to_string()))
+    };
+    let specs: Vec<MatchSpec> = specs.iter().map(parse).collect::<Result<_, _>>()?;
+    let url = fetcher.mirrors.conda_channels().into_iter().next().context("no conda-forge mirror is configured")?;
+    ensure!(!fetcher.offline || url.starts_with("file://"), "not tried, because of `--offline`");
+    let gateway = Gateway::builder().with_cache_dir(fetcher.store.cache.internal("conda-index")).finish();
+    let query =
+        gateway.query([Channel::from_url(url::Url::parse(&url)?)], [Subdir::Linux64, Subdir::NoArch], specs.clone());
+    let index = tokio::runtime::Runtime::new()?.block_on(query.recursive(true).execute())?;
+    let virtual_package = |(name, version): (&str, &str)| {
+        Ok(GenericVirtualPackage { name: name.parse()?, version: version.parse()?, build_string: "0".parse()? })
+    };
+    let task = SolverTask {
+        specs,
+        virtual_packages: SYSTEM.into_iter().map(virtual_package).collect::<Result<_>>()?,
+        ..SolverTask::from_iter(&index.repodata)
+    };
+    let mut records = resolvo::Solver.solve(task).map_err(|error| Failure::input(error.to_string()))?.records;
+    records.sort_by(|left, right| left.package_record.name.cmp(&right.package_record.name));
+    let pin = |record: &RepoDataRecord| {
+        let file = format!("{}/{}", record.package_record.subdir, record.identifier);
+        let sha256 = record.package_record.sha256.with_context(|| format!("the index has no SHA-256 for {file}"))?;
+        Ok(CondaPackage {
+            file: file.as_str().into(),
+            sha256: hex::encode(sha256).parse().map_err(anyhow::Error::msg)?,
+        })
+    };
+    records.iter().map(pin).collect()
 }
 
 /// Installs downloaded packages into `folder`, rewritten to work at `prefix`. No script of theirs is run.

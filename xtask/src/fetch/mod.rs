@@ -18,7 +18,6 @@ use self::download::{Downloader, Meter};
 use self::mirrors::Mirrors;
 use crate::digest::Digest;
 use crate::error::Failure;
-use crate::layout;
 use crate::load::toolchain::{CondaPackage, Host};
 use crate::patterns::{self, Part};
 use crate::progress::{self, Task};
@@ -26,8 +25,9 @@ use crate::resolve::sources::{Origin, Source};
 use crate::store::Store;
 use crate::store::cache::{self, read_json, write_json};
 use crate::store::tree::Tree;
+use crate::{layout, parallel};
 
-const PARALLEL_DOWNLOADS: usize = 8;
+pub const PARALLEL_DOWNLOADS: usize = 8;
 /// Libraries look for data under their prefix, and the machine's own copy is the only one with a fixed place.
 const CONDA_SOURCE_PREFIX: &str = "/usr";
 
@@ -114,33 +114,17 @@ impl Fetcher {
         let meter = Meter::start(&format!("{} file{}", files.len(), if files.len() == 1 { "" } else { "s" }));
         let get =
             |file: &Wanted| Some((file.name.clone(), self.downloader.get(file.sha256, &file.urls, &meter).err()?));
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(PARALLEL_DOWNLOADS).build()?;
-        self.report_missing(pool.install(|| files.par_iter().with_max_len(1).filter_map(get).collect()))
+        self.report_missing(parallel::map(&files, PARALLEL_DOWNLOADS, get).into_iter().flatten().collect())
     }
 
-    /// One error for all that could not be had, so that the user can mend it all at once.
-    pub fn report_missing(&self, mut failures: Vec<(String, anyhow::Error)>) -> Result<()> {
-        const EXPLAINED: usize = 4;
-        if failures.is_empty() {
-            return Ok(());
-        }
-        failures.sort_by_cached_key(|(name, error)| (!error.to_string().contains("wrong checksum"), name.clone()));
-        let names: Vec<&String> = failures.iter().map(|(name, _)| name).collect();
-        let explain = |(name, error): &(String, anyhow::Error)| {
-            format!("\n  {name}:\n    {}", format!("{error:#}").replace('\n', "\n    "))
-        };
-        let mut details: String = failures.iter().take(EXPLAINED).map(explain).collect();
-        if let Some(rest) = names.get(EXPLAINED..).filter(|rest| !rest.is_empty()) {
-            details += &format!("\n  and likewise {}", progress::some_of(rest));
-        }
-        let failure = Failure::surroundings(format!("cannot get {}{details}", progress::some_of(&names)));
-        if details.contains("wrong checksum") {
-            bail!(failure.hint("nothing is built from a file with the wrong checksum; change a pin only if you know why the file changed"));
-        }
-        bail!(failure
-            .hint("name a mirror under `[mirrors]` in gfxforge.toml (docs/configuration.md)")
-            .hint("or run `gfxforge fetch` with the same options on a connected machine, and copy its cache folder here")
-            .hint("or choose a toolchain that comes from package archives: `gfxforge list` marks those as built"))
+    /// Passes a result on, with advice on mirrors if the remote was at fault.
+    pub fn unless_unreachable<T>(&self, what: &str, result: Result<T>) -> Result<T> {
+        result
+            .map_err(|error| if error.is::<Failure>() { error } else { missing(vec![(what.to_owned(), error)]).into() })
+    }
+
+    pub fn report_missing(&self, failures: Vec<(String, anyhow::Error)>) -> Result<()> {
+        if failures.is_empty() { Ok(()) } else { Err(missing(failures).into()) }
     }
 
     /// Downloads and unpacks whatever the store lacks. Each origin is read once, for all its parts.
@@ -150,7 +134,9 @@ impl Fetcher {
             by_origin.entry(need.source.origin.pin()).or_default().push(need);
         }
         self.download(by_origin.values().flat_map(|needs| self.missing_files(needs[0].source)).collect())?;
-        let failures = in_parallel(by_origin.values(), |needs| Some((needs[0].source, self.unpack(needs).err()?)));
+        let failures = parallel::map(&Vec::from_iter(by_origin.into_values()), PARALLEL_DOWNLOADS, |needs| {
+            Some((needs[0].source, self.unpack(needs).err()?))
+        });
         let mut unreachable = Vec::new();
         for (source, error) in failures.into_iter().flatten() {
             if !matches!(source.origin, Origin::Git(_)) || error.is::<Failure>() {
@@ -232,10 +218,17 @@ impl Fetcher {
     }
 
     /// Downloads packages as needed, and installs them into `folder`, rewritten to work at `prefix`.
-    pub fn install_packages(&self, packages: &[CondaPackage], folder: &Path, prefix: &Path) -> Result<()> {
+    fn install_packages(&self, packages: &[CondaPackage], folder: &Path, prefix: &Path) -> Result<()> {
         self.download(self.missing_packages(packages))?;
         packages.par_iter().try_for_each(|package| self.verified(package.sha256).map(drop))?;
         conda::install(&self.store.cache, packages, folder, prefix)
+    }
+
+    pub fn install_host(&self, host: &Host, folder: &Path, prefix: &Path) -> Result<()> {
+        self.install_packages(&host.packages, folder, prefix)?;
+        // Builds look for `sh` on PATH, and no package has one.
+        let shell = folder.join("bin/sh");
+        Ok(if shell.exists() { Ok(()) } else { fs_err::os::unix::fs::symlink("bash", shell) }?)
     }
 
     pub fn host_folder(&self, host: &Host) -> PathBuf {
@@ -252,7 +245,7 @@ impl Fetcher {
                 let _task = Task::start("host tools", "installing");
                 let scratch = cache.scratch_folder()?;
                 let staged = scratch.path().join("host");
-                self.install_packages(&host.packages, &staged, Path::new(layout::HOST))?;
+                self.install_host(host, &staged, Path::new(layout::HOST))?;
                 cache::with_parent(&folder, || fs_err::rename(&staged, &folder))?;
             }
         }
@@ -260,14 +253,26 @@ impl Fetcher {
     }
 }
 
-/// Gives each item a thread of its own. Work that waits for a lock must stay off rayon's pool, where it could be
-/// stacked on top of the job that holds the lock.
-pub fn in_parallel<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
+/// One error for all that could not be had, so that the user can mend it all at once.
+fn missing(mut failures: Vec<(String, anyhow::Error)>) -> Failure {
+    const EXPLAINED: usize = 4;
+    failures.sort_by_cached_key(|(name, error)| (!error.to_string().contains("wrong checksum"), name.clone()));
+    let names: Vec<&String> = failures.iter().map(|(name, _)| name).collect();
+    let explain = |(name, error): &(String, anyhow::Error)| {
+        format!("\n  {name}:\n    {}", format!("{error:#}").replace('\n', "\n    "))
+    };
+    let mut details: String = failures.iter().take(EXPLAINED).map(explain).collect();
+    if let Some(rest) = names.get(EXPLAINED..).filter(|rest| !rest.is_empty()) {
+        details += &format!("\n  and likewise {}", progress::some_of(rest));
+    }
+    let failure = Failure::surroundings(format!("cannot get {}{details}", progress::some_of(&names)));
+    if details.contains("wrong checksum") {
+        return failure.hint(
+            "nothing is built from a file with the wrong checksum; change a pin only if you know why the file changed",
+        );
+    }
+    failure
+        .hint("name a mirror under `[mirrors]` in gfxforge.toml (docs/configuration.md)")
+        .hint("or run `gfxforge fetch` with the same options on a connected machine, and copy its cache folder here")
+        .hint("or choose a toolchain that comes from package archives: `gfxforge list` marks those as built")
 }

@@ -13,7 +13,7 @@ use super::mirrors::redacted;
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::process::Command;
-use crate::resolve::sources::Commit;
+use crate::resolve::sources::{Commit, commit_hash};
 use crate::store::tree::{Node, Tree};
 use crate::{git, patterns};
 
@@ -129,6 +129,17 @@ impl<'a> Repository<'a> {
         }
     }
 
+    /// Where a branch stood at the end of a day, in UTC.
+    pub fn as_of(&self, branch: &str, date: &str) -> Result<String> {
+        let before = format!("--before={date}T23:59:59Z");
+        let hash =
+            self.git(&["rev-list", "--first-parent", "--max-count=1", &before, &self.follow(branch)?]).read_text()?;
+        if hash.is_empty() {
+            bail!(Failure::input(format!("`{branch}` of {} has no commit by {date}", redacted(&self.url))));
+        }
+        Ok(hash)
+    }
+
     fn keeps_history(&self) -> bool {
         self.folder.to_string_lossy().ends_with("history")
     }
@@ -222,8 +233,8 @@ impl<'a> Repository<'a> {
         Ok(base)
     }
 
-    /// What the commit changed, as a patch for the folder `subdir`.
-    pub fn patch(&self, hash: &str, subdir: &str) -> Result<Vec<u8>> {
+    /// What the commit changed, as a patch.
+    pub fn patch(&self, hash: &str) -> Result<Vec<u8>> {
         self.fetch_commit(hash, 2)?;
         // The parent is read from the commit itself, since a later shallow fetch can cut git's own link to it.
         let commit = self.git(&["cat-file", "commit", hash]).read_text()?;
@@ -234,9 +245,26 @@ impl<'a> Repository<'a> {
         let changes = self.git(&["diff-tree", "-r", "--no-renames", parent, hash]).read_text()?;
         let objects = changes.lines().flat_map(|line| line.split(' ').skip(2).take(2)).collect();
         [parent, hash].iter().try_for_each(|side| self.fetch_files(side, &objects))?;
-        let relative = if subdir.is_empty() { "--no-relative".into() } else { format!("--relative={subdir}/") };
-        self.git(&["diff-tree", "-p", "--binary", "--no-renames", &relative, parent, hash]).read()
+
+        self.git(&["diff-tree", "-p", "--binary", "--no-renames", parent, hash]).read()
     }
+}
+
+/// The commit of a hash, whole or abbreviated, a branch, a tag, a ref, or `pr/N` for a pull request.
+pub fn find_revision(fetcher: &Fetcher, url: &str, revision: &str) -> Result<String> {
+    if let Ok(hash) = commit_hash(&revision.into()) {
+        return Ok(hash);
+    }
+    let pull_request = revision.strip_prefix("pr/").filter(|number| number.parse::<u32>().is_ok());
+    let reference = pull_request.map_or(revision.to_owned(), |number| format!("refs/pull/{number}/head"));
+    let followed = Repository::snapshots(fetcher, url)?.follow(&reference);
+    if followed.is_err() && revision.len() >= 7 && revision.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        let expanded = Repository::history(fetcher, url)?.expand(revision)?;
+        return expanded.ok_or_else(|| {
+            Failure::input(format!("no branch or tag has a commit `{revision}`")).hint("give all 40 digits").into()
+        });
+    }
+    followed
 }
 
 /// The wanted files of a commit and, if it asks for them, of its submodules.

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::document::{Setting, Settings, Text, merge_settings};
+use super::recipe::Patch;
 use super::workspace::{self, Workspace};
 use crate::arch::Catalogue;
 use crate::digest::Digest;
@@ -60,7 +61,7 @@ pub struct Prebuilt {
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Source {
     pub version: Option<Text>,
     pub url: Option<Setting>,
@@ -76,9 +77,20 @@ pub struct Source {
     pub path: Option<Text>,
     pub from: Option<Text>,
     pub subdir: Option<Text>,
+    pub version_from: Option<VersionFrom>,
+    /// Patches that belong to this pin, not to a recipe.
+    pub patch: Vec<Patch>,
     /// What `path` is relative to.
     #[serde(skip)]
     pub folder: PathBuf,
+}
+
+/// Where `update` reads the version of a new commit.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VersionFrom {
+    pub file: Text,
+    pub pattern: Text,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -163,17 +175,42 @@ impl Location {
 
     /// This file alone, without its base.
     pub fn read(&self, workspace: &Workspace) -> Result<Toolchain> {
-        let (name, mut toolchain): (_, Toolchain) = match self {
-            Self::Named(name) => {
-                (name.clone(), workspace.parse_named("toolchain", "toolchains", &name.as_str().into())?)
-            }
-            Self::File(file) => {
-                (file.file_stem().unwrap_or_default().to_string_lossy().into_owned(), workspace::parse_file(file)?)
-            }
+        let parsed = match self {
+            Self::Named(name) => workspace.parse_named("toolchain", "toolchains", &name.as_str().into())?,
+            Self::File(file) => workspace::parse_file(file)?,
         };
-        toolchain.name = name;
+        Ok(self.complete(workspace, parsed))
+    }
+
+    /// Adds what a toolchain gets from the place of its file.
+    pub fn complete(&self, workspace: &Workspace, mut toolchain: Toolchain) -> Toolchain {
+        toolchain.name = match self {
+            Self::Named(name) => name.clone(),
+            Self::File(file) => file.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+        };
         toolchain.source.values_mut().for_each(|source| source.folder = self.folder(workspace));
-        Ok(toolchain)
+        toolchain
+    }
+
+    /// What `extends` would say for it.
+    pub fn reference(&self) -> String {
+        if let Self::Named(name) = self { name.clone() } else { self.path() }
+    }
+
+    /// Absolute, or from the top of a workspace.
+    pub fn path(&self) -> String {
+        match self {
+            Self::Named(name) => format!("toolchains/{name}.toml"),
+            Self::File(file) => file.display().to_string(),
+        }
+    }
+
+    /// The file exactly as it is saved.
+    pub fn text(&self, workspace: &Workspace) -> Result<String> {
+        match self {
+            Self::Named(_) => workspace.text(&self.path()),
+            Self::File(file) => Ok(fs_err::read_to_string(file)?),
+        }
     }
 }
 
@@ -184,8 +221,12 @@ impl Toolchain {
 
     /// The toolchain with all that it extends folded in.
     pub fn load(workspace: &Workspace, reference: &Text) -> Result<Self> {
-        let chain = Self::chain(workspace, reference)?;
-        Ok(chain.into_iter().rev().fold(Self::default(), |base, (_, toolchain)| toolchain.on_top_of(base)))
+        Ok(Self::folded(Self::chain(workspace, reference)?.into_iter().map(|(_, toolchain)| toolchain)))
+    }
+
+    /// Each of `chain` on top of the next.
+    pub fn folded(chain: impl DoubleEndedIterator<Item = Self>) -> Self {
+        chain.rev().fold(Self::default(), |base, toolchain| toolchain.on_top_of(base))
     }
 
     /// The toolchain's own file, then each that it extends.

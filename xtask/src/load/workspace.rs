@@ -54,6 +54,14 @@ impl Workspace {
         Ok(built_in.map(|file| as_saved_on_linux(file.contents().to_vec())))
     }
 
+    /// A file that is known to exist, exactly as it is saved.
+    pub fn text(&self, path: &str) -> Result<String> {
+        match self.own_file(path) {
+            Some(file) => Ok(fs_err::read_to_string(file)?),
+            None => Ok(String::from_utf8(self.read(path)?.unwrap_or_default())?),
+        }
+    }
+
     /// The file that `name` refers to inside `folder`.
     pub fn read_named(&self, what: &str, folder: &str, name: &Text) -> Result<Vec<u8>> {
         match self.read(&format!("{folder}/{name}"))? {
@@ -112,11 +120,11 @@ pub fn is_name(name: &str) -> bool {
 
 pub fn parse_file<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let bytes = fs_err::read(path).map_err(|error| Failure::input(error.to_string()))?;
-    parse_bytes(path.display().to_string(), as_saved_on_linux(bytes))
+    parse_bytes(path.display().to_string(), bytes)
 }
 
 pub fn parse_bytes<T: DeserializeOwned>(name: String, bytes: Vec<u8>) -> Result<T> {
-    let text = String::from_utf8(bytes).map_err(|error| {
+    let text = String::from_utf8(as_saved_on_linux(bytes)).map_err(|error| {
         Failure::input(format!("{name} is not UTF-8: {error}")).hint("save it as UTF-8, as TOML requires")
     })?;
     Ok(document::parse(InputFile { name, text })?)
@@ -128,7 +136,7 @@ fn built_in(path: &str) -> Option<(&'static Dir<'static>, &str)> {
 }
 
 /// Only the first line decides, because a patch for a CRLF file has such endings in its hunks alone.
-fn as_saved_on_linux(bytes: Vec<u8>) -> Vec<u8> {
+pub fn as_saved_on_linux(bytes: Vec<u8>) -> Vec<u8> {
     let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
     let lines = || bytes.split_inclusive(|&byte| byte == b'\n');
     if !lines().next().is_some_and(|line| line.ends_with(b"\r\n")) {

@@ -13,7 +13,7 @@ use super::substitute::{Files, Scope};
 use crate::error::Failure;
 use crate::layout;
 use crate::load::document::{Text, merge_settings};
-use crate::load::recipe::{Kind, Recipe};
+use crate::load::recipe::{self, Kind, Recipe};
 use crate::patterns::Part;
 
 /// The steps are worked out for every combination of answers, so their number doubles with each probe.
@@ -72,6 +72,9 @@ impl Resolver<'_> {
     pub(super) fn component(&self, name: &Text) -> Result<Component> {
         let stand_in = self.prebuilt.get(name.as_str());
         let recipe_name = stand_in.unwrap_or(self.recipe_name(name));
+        if recipe_name.as_str() == recipe::BASE {
+            bail!(recipe_name.error("`base` is what every recipe starts from, so it cannot be a component"));
+        }
         let written = Recipe::load(self.workspace, recipe_name)?;
         let main = self.main_source(&written, recipe_name)?;
         let main_name = main.map(|source| source.name.as_str());
@@ -82,6 +85,12 @@ impl Resolver<'_> {
         let scope = |vars| self.build_scope(vars, main_name, &inputs);
 
         let mut patches = Vec::new();
+        for input in &inputs {
+            for (patch, top) in &input.source.patches {
+                let patch = self.patch(patch, Verdict::default(), &inputs, Some(&input.source.name))?;
+                patches.push(Patch { top: Some(top.clone()), ..patch });
+            }
+        }
         for (table, verdict) in &tables {
             for patch in &table.patch {
                 patches.push(self.patch(patch, verdict.clone(), &inputs, main_name)?);
@@ -211,15 +220,9 @@ impl Resolver<'_> {
             fixed.insert("checkout".into(), checkout);
         }
         Scope {
-            workspace: self.workspace,
-            sources: &self.sources,
             main_source: main,
-            targets: &self.request.targets,
             fixed,
-            vars,
-            files_folder: layout::FILES.into(),
-            files: Files::new(),
-            trail: Vec::new(),
+            ..Scope::new(self.workspace, &self.sources, &self.request.targets, vars, layout::FILES)
         }
     }
 

@@ -14,6 +14,9 @@ pub struct Patch {
     /// The source that it applies to.
     pub source: String,
     pub strip: u8,
+    /// The folder of the patch's paths that is the source's top. It is set for a patch to a whole repository, of which
+    /// only the changes to that folder apply, if there are any.
+    pub top: Option<String>,
     pub verdict: Verdict,
     /// `None` if the verdict already rules the patch out.
     pub body: Option<Body>,
@@ -51,8 +54,14 @@ impl Resolver<'_> {
         let source = written.source.as_deref().or(main).ok_or_else(|| named.error("there is no source to patch"))?;
         let verdict = self.judge(written.conditions(), Some(source), verdict)?;
         let name = if file.is_some() { named.to_string() } else { format!("commit {:.12}", named.to_lowercase()) };
-        let mut patch =
-            Patch { name, source: source.to_owned(), strip: written.strip.unwrap_or(1), verdict, body: None };
+        let mut patch = Patch {
+            name,
+            source: source.to_owned(),
+            strip: written.strip.unwrap_or(1),
+            top: None,
+            verdict,
+            body: None,
+        };
         if !patch.verdict.unmet.is_empty() {
             return Ok(patch);
         }
@@ -71,6 +80,7 @@ impl Resolver<'_> {
                 Body::InArchive { archive: self.source(archive)?.clone(), path: sources::inner_path(file)? }
             }
             (None, None, _, Some(commit)) => {
+                patch.top = Some(input.source.repository_subdir.clone());
                 let url = git.as_deref().or(input.source.repository.as_deref());
                 let url = url
                     .ok_or_else(|| commit.error("this commit's repository is not known").hint("add `git = \"URL\"`"))?;

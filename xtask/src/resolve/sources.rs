@@ -7,11 +7,12 @@ use anyhow::{Result, bail};
 
 use crate::digest::Digest;
 use crate::load::document::Text;
+use crate::load::recipe::Patch;
 use crate::load::toolchain::{self, CondaPackage, DebianFile};
 use crate::load::workspace::is_name;
 use crate::patterns;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Source {
     pub name: String,
     pub version: Option<String>,
@@ -20,6 +21,10 @@ pub struct Source {
     pub subdir: String,
     /// Where other revisions can be had.
     pub repository: Option<String>,
+    /// The folder of that repository that is this source's top, even if a local folder stands in for it.
+    pub repository_subdir: String,
+    /// The patches of the pin, each with the folder of its paths that is this source's top.
+    pub patches: Vec<(Patch, String)>,
     /// Whether the command line replaced the toolchain's pin.
     pub overridden: bool,
 }
@@ -47,8 +52,32 @@ pub struct Commit {
 }
 
 impl Source {
+    /// All of an origin, with nothing else known about it.
+    pub fn whole(name: &str, origin: Origin) -> Self {
+        Self {
+            name: name.to_owned(),
+            version: None,
+            origin,
+            subdir: String::new(),
+            repository: None,
+            repository_subdir: String::new(),
+            patches: Vec::new(),
+            overridden: false,
+        }
+    }
+
     pub fn is_local(&self) -> bool {
         matches!(self.origin, Origin::Folder(_))
+    }
+}
+
+impl Archive {
+    pub fn urls_of(table: &toolchain::Source) -> Result<Vec<String>> {
+        let urls = table.url.iter().flat_map(|url| &url.items).map(|url| match url::Url::parse(url) {
+            Ok(parsed) if ["http", "https", "file"].contains(&parsed.scheme()) => Ok(url.trim().to_owned()),
+            _ => Err(url.error(format!("`{url}` is not an http, https or file URL"))),
+        });
+        Ok(urls.collect::<Result<_, _>>()?)
     }
 }
 
@@ -102,18 +131,14 @@ fn follow<'a>(
     check_form(name, table)?;
     let mut source = match &table.from {
         Some(whole) => follow(whole, written, overrides, trail)?,
-        None => Source {
-            name: String::new(),
-            version: None,
-            origin: origin(name, table)?,
-            subdir: String::new(),
-            repository: repository(table),
-            overridden: false,
-        },
+        None => Source { repository: repository(table), ..Source::whole(name, origin(name, table)?) },
     };
     source.name = name.to_string();
     source.version = table.version.as_ref().map(Text::to_string).or(source.version);
-    source.subdir = patterns::join(&source.subdir, &table.subdir.as_ref().map_or(Ok(String::new()), inner_path)?);
+    let subdir = table.subdir.as_ref().map_or(Ok(String::new()), inner_path)?;
+    let tops = source.patches.iter_mut().map(|(_, top)| top).chain([&mut source.subdir, &mut source.repository_subdir]);
+    tops.for_each(|top| *top = patterns::join(top, &subdir));
+    source.patches.extend(table.patch.iter().map(|patch| (patch.clone(), String::new())));
     if let Some(replacement) = overrides.get(name.as_str()) {
         source.overridden = true;
         match replacement {
@@ -160,11 +185,7 @@ fn origin(name: &Text, table: &toolchain::Source) -> Result<Origin> {
         let hash = commit_hash(table.commit.as_ref().ok_or_else(|| unpinned("commit"))?)?;
         return Ok(Origin::Git(Commit { url: git_url(url, table), hash, submodules: table.submodules }));
     }
-    let urls = table.url.iter().flat_map(|url| &url.items).map(|url| match url::Url::parse(url) {
-        Ok(parsed) if ["http", "https", "file"].contains(&parsed.scheme()) => Ok(url.trim().to_owned()),
-        _ => Err(url.error(format!("`{url}` is not an http, https or file URL"))),
-    });
-    let urls = urls.collect::<Result<_, _>>()?;
+    let urls = Archive::urls_of(table)?;
     Ok(Origin::Archive(Archive {
         sha256: table.sha256.ok_or_else(|| unpinned("sha256"))?,
         urls,

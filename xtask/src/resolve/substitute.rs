@@ -33,7 +33,28 @@ pub struct Scope<'a> {
     pub trail: Vec<String>,
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    pub fn new(
+        workspace: &'a Workspace,
+        sources: &'a Sources,
+        targets: &'a [Target],
+        vars: &'a Settings,
+        files_folder: &str,
+    ) -> Self {
+        let (fixed, files, trail) = Default::default();
+        Self {
+            workspace,
+            sources,
+            main_source: None,
+            targets,
+            fixed,
+            vars,
+            files_folder: files_folder.to_owned(),
+            files,
+            trail,
+        }
+    }
+
     pub fn text(&mut self, text: &Text) -> Result<String> {
         self.substitute(text).map_err(|error| Failure::of(&error).at(text.place.clone()).into())
     }

@@ -41,10 +41,19 @@ pub struct Check {
 
 impl Usage {
     pub fn of(resolved: &Resolved, workspace: &Workspace) -> Result<Self> {
+        Self::of_recipes(resolved, workspace, Recipe::clone)
+    }
+
+    /// For commands that can do without GPU targets: if none is chosen, whatever names them is left out.
+    pub fn with_or_without_targets(resolved: &Resolved, workspace: &Workspace) -> Result<Self> {
+        Self::of_recipes(resolved, workspace, |recipe| usable_with(recipe.clone(), &resolved.targets))
+    }
+
+    fn of_recipes(resolved: &Resolved, workspace: &Workspace, adapt: impl Fn(&Recipe) -> Recipe) -> Result<Self> {
         let mut usage = Self::default();
         for component in &resolved.components {
             usage.add(
-                &component.recipe,
+                &adapt(&component.recipe),
                 workspace,
                 &resolved.sources,
                 component.main_source.as_deref(),
@@ -55,10 +64,7 @@ impl Usage {
     }
 
     pub fn of_foreign_root(workspace: &Workspace, targets: &[Target]) -> Result<Self> {
-        let mut recipe = Recipe::load(workspace, &FOREIGN_ROOT.into())?;
-        if targets.is_empty() {
-            recipe.usage.env.retain(|_, setting| !setting.items.iter().any(|item| item.contains("${arch")));
-        }
+        let recipe = usable_with(Recipe::load(workspace, &FOREIGN_ROOT.into())?, targets);
         let mut usage = Self::default();
         usage.add(&recipe, workspace, &Sources::new(), None, targets)?;
         Ok(usage)
@@ -72,17 +78,7 @@ impl Usage {
         main_source: Option<&str>,
         targets: &[Target],
     ) -> Result<()> {
-        let mut scope = Scope {
-            workspace,
-            sources,
-            main_source,
-            targets,
-            fixed: BTreeMap::new(),
-            vars: &recipe.vars,
-            files_folder: "../files".into(),
-            files: Files::new(),
-            trail: Vec::new(),
-        };
+        let mut scope = Scope { main_source, ..Scope::new(workspace, sources, targets, &recipe.vars, "../files") };
         if recipe.check.iter().any(|check| check.code_objects.is_some()) {
             scope.chosen_targets()?;
         }
@@ -141,6 +137,15 @@ impl Usage {
         }
         variables
     }
+}
+
+fn usable_with(mut recipe: Recipe, targets: &[Target]) -> Recipe {
+    if targets.is_empty() {
+        recipe.usage.env.retain(|_, setting| !setting.items.iter().any(|item| item.contains("${arch")));
+        recipe.usage.write.clear();
+        recipe.check.clear();
+    }
+    recipe
 }
 
 pub fn locate(value: &str, prefix: &Path) -> String {

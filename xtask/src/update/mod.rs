@@ -1,0 +1,225 @@
+//! Moves the pins of a toolchain. All changes are made to a copy in memory, so a failure leaves the file as it was.
+
+pub mod host;
+pub mod pin_file;
+pub mod therock;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+
+use self::pin_file::{PinFile, replace_version, rewrite};
+use crate::error::Failure;
+use crate::fetch::download::Meter;
+use crate::fetch::repository::Repository;
+use crate::fetch::{Fetcher, Need, PARALLEL_DOWNLOADS};
+use crate::load::document::Text;
+use crate::load::toolchain::{self, Location, Toolchain};
+use crate::load::workspace::{self, Workspace};
+use crate::patterns::Part;
+use crate::resolve::sources::{self, Archive, Commit, Origin, Source};
+
+pub struct Update<'a> {
+    workspace: &'a Workspace,
+    fetcher: &'a Fetcher,
+    /// The toolchain's own file and those that it extends, as they were.
+    chain: Vec<(Location, Toolchain)>,
+    /// The toolchain as it was.
+    pub before: Toolchain,
+    pub file: PinFile,
+    /// Sources whose URLs need a hash.
+    unhashed: Vec<String>,
+}
+
+impl<'a> Update<'a> {
+    pub fn new(
+        workspace: &'a Workspace,
+        fetcher: &'a Fetcher,
+        chain: Vec<(Location, Toolchain)>,
+        text: String,
+    ) -> Result<Self> {
+        let before = Toolchain::folded(chain.iter().map(|(_, toolchain)| toolchain.clone()));
+        Ok(Self { workspace, fetcher, chain, before, file: PinFile::parse(text)?, unhashed: Vec::new() })
+    }
+
+    fn written(&self, name: &str) -> Result<toolchain::Source> {
+        let source = self.before.source.get(name).cloned();
+        source.ok_or_else(|| Failure::unknown("source", name, self.before.source.keys()).into())
+    }
+
+    /// Makes sure that the file has the source itself. A base serves other toolchains too, so it is never edited.
+    pub fn own(&mut self, name: &str) -> Result<&mut PinFile> {
+        if !self.file.has_source(name) {
+            let (base, _) = self
+                .chain
+                .iter()
+                .find(|(_, toolchain)| toolchain.source.contains_key(name))
+                .context("no file has it")?;
+            self.file.inherit_source(name, &PinFile::parse(base.text(self.workspace)?)?)?;
+        }
+        Ok(&mut self.file)
+    }
+
+    /// Moves each source that tracks a branch, and pins each that has no pin yet.
+    pub fn all(&mut self, date: Option<&str>) -> Result<()> {
+        for (name, source) in self.before.source.clone() {
+            if source.track.is_some() || (source.url.is_some() && source.sha256.is_none()) {
+                self.source(&name, None, date)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves one source to `revision`, or else along its branch. An archive without a revision is hashed again.
+    pub fn source(&mut self, name: &str, revision: Option<&str>, date: Option<&str>) -> Result<()> {
+        let source = self.written(name)?;
+        let cannot = |reason: String| Failure::input(format!("cannot update `{name}`: {reason}"));
+        if let Some(whole) = &source.from {
+            bail!(cannot(format!("it is a part of `{whole}`")).hint(format!("update `{whole}`")));
+        }
+        if source.git.is_some() {
+            let revision = revision
+                .or(source.track.as_deref())
+                .ok_or_else(|| cannot("it tracks no branch".into()).hint(format!("give `{name}@REV`")))?;
+            let url = sources::repository(&source).context("a git source has a repository")?;
+            let found = match date {
+                Some(date) => Repository::history(self.fetcher, &url)?.as_of(revision, date),
+                None => crate::fetch::repository::find_revision(self.fetcher, &url, revision),
+            };
+            let hash = self.fetcher.unless_unreachable(name, found)?;
+            return self.set_commit(name, &hash);
+        }
+        if source.url.is_none() || source.debian.is_some() {
+            bail!(cannot("only git sources and plain URLs can be moved".into()).hint("edit its table by hand"));
+        }
+        if let Some(new) = revision {
+            let old = source
+                .version
+                .as_deref()
+                .filter(|old| names_version(&source, old))
+                .map(str::to_owned)
+                .or(self.release());
+            let old = old.filter(|old| names_version(&source, old));
+            let old = old.ok_or_else(|| {
+                cannot("its URL does not hold its version".into())
+                    .hint("edit the URL, remove `sha256`, and update again")
+            })?;
+            self.move_archive(name, &old, new.trim_start_matches(|c: char| !c.is_ascii_digit()))?;
+        }
+        self.unhashed.push(name.to_owned());
+        Ok(())
+    }
+
+    pub fn set_commit(&mut self, name: &str, hash: &str) -> Result<()> {
+        let source = self.written(name)?;
+        if source.commit.as_ref().is_some_and(|old| old.eq_ignore_ascii_case(hash)) {
+            return Ok(());
+        }
+        self.own(name)?.set(name, "commit", hash)?;
+        let Some(version_from) = &source.version_from else { return Ok(()) };
+        let url = sources::repository(&source).context("a git source has a repository")?;
+        let origin = Origin::Git(Commit { url, hash: hash.to_owned(), submodules: false });
+        let version = self.read_version(&Source::whole(name, origin), version_from)?;
+        self.set_version(name, source.version.as_deref(), &version)
+    }
+
+    fn read_version(&self, source: &Source, from: &toolchain::VersionFrom) -> Result<String> {
+        let need = Need { source, part: Part::of_file("", &from.file)? };
+        self.fetcher.prepare(std::slice::from_ref(&need))?;
+        let blob = self
+            .fetcher
+            .tree(&need)?
+            .file(&from.file)
+            .ok_or_else(|| from.file.error(format!("the new `{}` lacks this file", source.name)))?;
+        let text = String::from_utf8_lossy(&self.fetcher.store.read(&blob)?).into_owned();
+        let pattern = regex::Regex::new(&from.pattern).map_err(|error| from.pattern.error(error.to_string()))?;
+        let numbers: Vec<&str> =
+            pattern.captures_iter(&text).filter_map(|found| Some(found.get(1)?.as_str())).collect();
+        if numbers.is_empty() {
+            bail!(from.pattern.error(format!("this finds no version in the new {}", from.file)));
+        }
+        Ok(numbers.join("."))
+    }
+
+    /// Sets the version of a source, and of its parts that repeated the old one.
+    fn set_version(&mut self, name: &str, old: Option<&str>, new: &str) -> Result<()> {
+        let follows = |(other, source): &(&Text, &toolchain::Source)| {
+            (other.as_str() == name || source.from.as_deref() == Some(name))
+                && source.version.as_deref() == old
+                && old != Some(new)
+        };
+        let names: Vec<Text> = self.before.source.iter().filter(follows).map(|(name, _)| name.clone()).collect();
+        names.iter().try_for_each(|name| self.own(name)?.set(name, "version", new))
+    }
+
+    fn move_archive(&mut self, name: &str, old: &str, new: &str) -> Result<()> {
+        rewrite(self.own(name)?.source(name)?.get_mut("url"), |url| replace_version(url, old, new));
+        self.set_version(name, Some(old), new)
+    }
+
+    /// The version that most of the archives' URLs hold.
+    fn release(&self) -> Option<String> {
+        let mut votes: BTreeMap<&str, usize> = BTreeMap::new();
+        for source in self.before.source.values() {
+            if let Some(version) = source.version.as_deref().filter(|version| names_version(source, version)) {
+                *votes.entry(version).or_default() += 1;
+            }
+        }
+        votes.into_iter().max_by_key(|(_, count)| *count).map(|(version, _)| version.to_owned())
+    }
+
+    /// Moves every archive of the toolchain's release to the release `new`.
+    pub fn move_to_release(&mut self, new: &str) -> Result<()> {
+        let old = self.release().ok_or_else(|| {
+            Failure::input(format!("`{}` has no archives whose URLs name a release", self.before.name))
+        })?;
+        for (name, source) in self.before.source.clone() {
+            if names_version(&source, &old) && source.debian.is_none() {
+                self.move_archive(&name, &old, new)?;
+                self.unhashed.push(name.to_string());
+            }
+        }
+        for key in ["description", "aliases"] {
+            rewrite(self.file.top().get_mut(key), |text| replace_version(text, &old, new));
+        }
+        Ok(())
+    }
+
+    /// The toolchain as it is with the changes so far.
+    fn current(&self) -> Result<Toolchain> {
+        let (location, original) = &self.chain[0];
+        let own = location.complete(
+            self.workspace,
+            workspace::parse_bytes(format!("the updated {}", original.name), self.file.text().into_bytes())?,
+        );
+        Ok(Toolchain::folded([own].into_iter().chain(self.chain[1..].iter().map(|(_, base)| base.clone()))))
+    }
+
+    /// Downloads the archives that moved and pins them, and gives the new toolchain.
+    pub fn finish(&mut self) -> Result<Toolchain> {
+        if !self.unhashed.is_empty() {
+            let (current, meter) = (self.current()?, Meter::start("the new archives"));
+            let hash = |name: &String| {
+                let urls = Archive::urls_of(&current.source[name.as_str()])?;
+                let urls: Vec<String> = urls.iter().flat_map(|url| self.fetcher.mirrors.rewritten(url)).collect();
+                self.fetcher.downloader.get_unpinned(&urls, &meter)
+            };
+            let mut failures = Vec::new();
+            for (name, hashed) in
+                self.unhashed.clone().into_iter().zip(crate::parallel::map(&self.unhashed, PARALLEL_DOWNLOADS, hash))
+            {
+                match hashed {
+                    Ok(sha256) if current.source[name.as_str()].sha256 == Some(sha256) => {}
+                    Ok(sha256) => self.own(&name)?.set(&name, "sha256", &sha256.to_string())?,
+                    Err(error) => failures.push((name, error)),
+                }
+            }
+            self.fetcher.report_missing(failures)?;
+        }
+        self.current()
+    }
+}
+
+fn names_version(source: &toolchain::Source, version: &str) -> bool {
+    source.url.iter().flat_map(|url| &url.items).any(|url| replace_version(url, version, "") != url.as_str())
+}

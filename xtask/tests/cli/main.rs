@@ -1,0 +1,18 @@
+//! Tests that drive the real binary over small real CMake projects, git repositories and servers on loopback.
+
+mod arch;
+mod assembly;
+mod bad_input;
+mod build;
+mod built_in;
+mod download;
+mod explain;
+mod git_sources;
+mod lab;
+mod local_work;
+mod outputs;
+mod patches;
+mod probe;
+mod sandbox;
+mod server;
+mod update;
