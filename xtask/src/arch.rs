@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use rustix::fs::Access;
 
 use crate::error::Failure;
 
@@ -42,6 +43,19 @@ impl Target {
         }
         Ok(Self { processor, features })
     }
+
+    /// Whether its code is finalised only when it is loaded, for whatever GPU is there.
+    pub fn is_spirv(&self) -> bool {
+        self.processor.ends_with("spirv")
+    }
+
+    /// A target ID that a program printed or that we stored, which needs no checking.
+    pub fn reported(id: &str) -> Self {
+        let mut parts = id.trim().split(':');
+        let processor = parts.next().unwrap_or_default().to_owned();
+        let features = parts.map(|part| (part.trim_end_matches(['+', '-']).to_owned(), part.ends_with('+')));
+        Self { processor, features: features.collect() }
+    }
 }
 
 impl fmt::Display for Target {
@@ -60,7 +74,7 @@ pub fn choose(written: &[String], catalogue: &Catalogue) -> Result<Vec<Target>> 
             names.push(name.to_owned());
             continue;
         }
-        let found = local_gpus();
+        let found = local_processors();
         if found.is_empty() {
             bail!(
                 Failure::input(format!("`--arch native` found no AMD GPU in {}", topology().display()))
@@ -70,7 +84,7 @@ pub fn choose(written: &[String], catalogue: &Catalogue) -> Result<Vec<Target>> 
         names.extend(found);
     }
     if names.is_empty() {
-        names = local_gpus();
+        names = local_processors();
     }
     let mut targets = names.iter().map(|name| Target::parse(name, catalogue)).collect::<Result<Vec<_>>>()?;
     targets.sort();
@@ -86,6 +100,16 @@ pub fn choose(written: &[String], catalogue: &Catalogue) -> Result<Vec<Target>> 
     Ok(targets)
 }
 
+pub fn require_some(targets: &[Target]) -> Result<&[Target]> {
+    if targets.is_empty() {
+        bail!(
+            Failure::input("no GPU target was chosen, and this machine has no AMD GPU")
+                .hint("name one with `--arch`, as in `--arch gfx1102`")
+        );
+    }
+    Ok(targets)
+}
+
 pub fn joined(targets: &[Target], separator: &str) -> String {
     targets.iter().map(Target::to_string).collect::<Vec<_>>().join(separator)
 }
@@ -94,16 +118,41 @@ fn topology() -> PathBuf {
     std::env::var_os("GFXFORGE_TOPOLOGY").map_or_else(|| "/sys/class/kfd/kfd/topology/nodes".into(), PathBuf::from)
 }
 
-/// The processor of each GPU that this process may use, in the order in which the runtime numbers them.
-pub fn local_gpus() -> Vec<String> {
+pub struct Gpu {
+    pub processor: String,
+    pub has_sramecc: bool,
+    /// Whether this process may open it. A container sees the topology of GPUs that it was not given.
+    pub usable: bool,
+}
+
+fn local_processors() -> Vec<String> {
+    local_gpus().into_iter().map(|gpu| gpu.processor).collect()
+}
+
+/// The GPUs that the kernel reports, in the order in which the runtime numbers them.
+pub fn local_gpus() -> Vec<Gpu> {
+    const SRAMECC_CAPABILITY: u64 = 1 << 26;
+    let can_open = |device: &str| rustix::fs::access(device, Access::READ_OK | Access::WRITE_OK).is_ok();
     let nodes = std::fs::read_dir(topology()).into_iter().flatten().flatten();
     let gpus = nodes.filter_map(|node| {
         let number: u32 = node.file_name().to_str()?.parse().ok()?;
         // A GPU that a cgroup hides has a node whose properties cannot be read.
         let properties = std::fs::read_to_string(node.path().join("properties")).ok()?;
-        let version = properties.lines().find_map(|line| line.strip_prefix("gfx_target_version "))?;
-        let version: u32 = version.trim().parse().ok().filter(|&version| version != 0)?;
-        Some((number, format!("gfx{}{:x}{:x}", version / 10000, version / 100 % 100, version % 100)))
+        let property = |name: &str| {
+            properties.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.trim().parse::<u64>().ok())
+        };
+        let version = property("gfx_target_version").filter(|&version| version != 0)?;
+        let render_node = property("drm_render_minor").map(|minor| format!("/dev/dri/renderD{minor}"));
+        let gpu = Gpu {
+            processor: processor_name(version / 10000, version / 100 % 100, version % 100),
+            has_sramecc: property("capability").is_some_and(|bits| bits & SRAMECC_CAPABILITY != 0),
+            usable: render_node.is_none_or(|node| can_open("/dev/kfd") && can_open(&node)),
+        };
+        Some((number, gpu))
     });
     gpus.collect::<BTreeMap<_, _>>().into_values().collect()
+}
+
+pub fn processor_name(major: u64, minor: u64, stepping: u64) -> String {
+    format!("gfx{major}{minor:x}{stepping:x}")
 }

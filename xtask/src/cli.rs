@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use crate::commands;
+use crate::load::document::Text;
 
 /// Builds reproducible ROCm toolchains from pinned recipes.
 #[derive(Parser)]
@@ -79,6 +80,9 @@ pub struct Choice {
     /// Keep every build tree, and rebuild in it incrementally
     #[arg(long)]
     pub keep_trees: bool,
+    /// Components that the command itself needs, beyond the toolchain's.
+    #[arg(skip)]
+    pub also: Vec<Text>,
 }
 
 /// A toolchain that we build, or one that is already installed.
@@ -95,11 +99,13 @@ pub struct RootChoice {
 pub enum Verb {
     /// Build a toolchain, and assemble it into one ROCm root
     Build(commands::build::Options),
+    /// Run test suites against a toolchain, as far as this machine allows
+    Test(Box<commands::test::Options>),
     /// Download all that a build needs, so that it can run with --offline
     Fetch(commands::fetch::Options),
     /// Move a toolchain's pins, or solve a host tool lock again
     Update(commands::update::Options),
-    /// List the toolchains, variants, components and host tool locks
+    /// List the toolchains, variants, components, suites and host tool locks
     List,
     /// Show what a choice of toolchain resolves to
     Show(commands::show::Options),

@@ -21,6 +21,7 @@ mod progress;
 mod resolve;
 mod session;
 mod store;
+mod testing;
 mod update;
 mod version;
 

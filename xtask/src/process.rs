@@ -8,7 +8,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Output};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -20,6 +20,8 @@ use crate::error::Failure;
 const LONGEST_LINE: u64 = 1 << 20;
 /// How long a group has to tidy up between being asked to stop and being killed.
 const GRACE: Duration = Duration::from_secs(1);
+
+const POLL: Duration = Duration::from_millis(50);
 
 static GROUPS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
@@ -65,14 +67,10 @@ impl Command {
     }
 
     /// Runs it, handing each line of its output and errors to `on_line`.
-    pub fn stream(&self, mut on_line: impl FnMut(&[u8]) -> Result<()>) -> Result<ExitStatus> {
+    pub fn stream(&self, on_line: impl FnMut(&[u8]) -> Result<()>) -> Result<ExitStatus> {
         let (reader, writer) = std::io::pipe()?;
         let running = self.start(self.detached().stderr_to_stdout().stdout_file(std::os::fd::OwnedFd::from(writer)))?;
-        let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
-        while reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
-            on_line(&line)?;
-            line.clear();
-        }
+        for_each_line(reader, on_line)?;
         Ok(running.handle.wait()?.status)
     }
 
@@ -82,6 +80,41 @@ impl Command {
         let running = self.start(self.detached().stderr_capture().stdout_file(std::os::fd::OwnedFd::from(writer)))?;
         let value = read(&mut BufReader::new(reader))?;
         self.require_success(running.handle.wait()?).map(|()| value)
+    }
+
+    /// Runs it for at most `limit`, which counts from when `on_line` first returns true. Whatever it started is stopped
+    /// when it ends. Gives `None` if the time ran out.
+    pub fn stream_within(
+        &self,
+        limit: Duration,
+        mut on_line: impl FnMut(&[u8]) -> bool + Send,
+        starts_at_once: bool,
+    ) -> Result<Option<ExitStatus>> {
+        let (reader, writer) = std::io::pipe()?;
+        let running = self.start(self.detached().stderr_to_stdout().stdout_file(std::os::fd::OwnedFd::from(writer)))?;
+        let (started, ended) = (OnceLock::new(), OnceLock::new());
+        if starts_at_once {
+            started.get_or_init(Instant::now);
+        }
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for_each_line(UntilEnded(reader, &ended), |line| {
+                    if on_line(line) {
+                        started.get_or_init(Instant::now);
+                    }
+                    Ok(())
+                })
+            });
+            let status = loop {
+                match running.handle.wait_timeout(POLL) {
+                    Ok(None) if started.get().is_none_or(|start| start.elapsed() < limit) => {}
+                    other => break other.map(|output| output.map(|output| output.status)),
+                }
+            };
+            running.stop();
+            ended.get_or_init(Instant::now);
+            Ok(status?)
+        })
     }
 
     pub fn output(&self) -> Result<Output> {
@@ -172,22 +205,56 @@ pub fn quote(word: &str) -> String {
     shlex::Quoter::new().allow_nul(true).quote(word).expect("NUL is the only thing refused").into_owned()
 }
 
+fn for_each_line(reader: impl Read, mut on_line: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
+    while reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+        on_line(&line)?;
+        line.clear();
+    }
+    Ok(())
+}
+
+/// A pipe that counts as closed soon after its process has ended, even if a daemon that it left still holds it.
+struct UntilEnded<'a>(std::io::PipeReader, &'a OnceLock<Instant>);
+
+impl Read for UntilEnded<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        use rustix::event::{PollFd, PollFlags, poll};
+        while self.1.get().is_none_or(|ended| ended.elapsed() < GRACE) {
+            if poll(&mut [PollFd::new(&self.0, PollFlags::IN)], POLL.try_into().ok().as_ref())? > 0 {
+                return self.0.read(buffer);
+            }
+        }
+        Ok(0)
+    }
+}
+
 struct Running {
     handle: duct::Handle,
     group: Pid,
 }
 
+impl Running {
+    fn stop(&self) {
+        // Until it is waited for, the dead leader would keep its group alive.
+        stop(&[self.group], || drop(self.handle.try_wait()));
+    }
+}
+
 impl Drop for Running {
     fn drop(&mut self) {
         if matches!(self.handle.try_wait(), Ok(None)) {
-            stop(&[self.group]);
+            self.stop();
         }
         GROUPS.lock().unwrap_or_else(PoisonError::into_inner).retain(|group| *group != self.group);
     }
 }
 
-/// Ninja gives each compiler a group of its own, so it must be asked first: only it can pass the signal on.
-fn stop(groups: &[Pid]) {
+/// Asks first, so that Ninja can delete half-written files and `srun` can cancel its job.
+fn stop(groups: &[Pid], mut reap: impl FnMut()) {
+    let mut groups = groups.to_vec();
+    groups.extend(descendants(&groups).into_iter().filter_map(|process| rustix::process::getpgid(Some(process)).ok()));
+    groups.retain(|&group| group != rustix::process::getpgrp());
     let send = |signal| {
         groups.iter().for_each(|&group| rustix::process::kill_process_group(group, signal).unwrap_or_default())
     };
@@ -197,8 +264,25 @@ fn stop(groups: &[Pid]) {
         && groups.iter().any(|&group| rustix::process::test_kill_process_group(group).is_ok())
     {
         std::thread::sleep(Duration::from_millis(10));
+        reap();
     }
     send(Signal::KILL);
+}
+
+/// Some of them may have left the group, as each of Ninja's compilers does.
+fn descendants(ancestors: &[Pid]) -> Vec<Pid> {
+    let children = |process: &Pid| {
+        let threads =
+            std::fs::read_dir(format!("/proc/{}/task", process.as_raw_nonzero())).into_iter().flatten().flatten();
+        let lists: String =
+            threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
+        lists.split_whitespace().filter_map(|child| Pid::from_raw(child.parse().ok()?)).collect::<Vec<_>>()
+    };
+    let mut found: Vec<Pid> = ancestors.iter().flat_map(children).collect();
+    if !found.is_empty() {
+        found.extend(descendants(&found));
+    }
+    found
 }
 
 /// On Ctrl-C, a hang-up or a request to terminate, stops every child and then calls `finish`, which must not return.
@@ -215,7 +299,7 @@ pub fn handle_interrupts(finish: impl FnOnce() + Send + 'static) -> Result<()> {
         INTERRUPTED.store(true, Ordering::SeqCst);
         // Holding the lock to the end keeps other threads from starting more, or from reporting the kills as failures.
         let groups = GROUPS.lock().unwrap_or_else(PoisonError::into_inner);
-        stop(&groups);
+        stop(&groups, || {});
         finish();
     });
     Ok(())

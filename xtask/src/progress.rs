@@ -1,6 +1,7 @@
 //! What the user sees while work goes on, all on stderr: bars on a terminal, and plain lines anywhere else.
 
 use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -82,6 +83,21 @@ impl Task {
             }
             None => note(format!("{}: {name}", self.name)),
         }
+    }
+
+    /// Does `work` on each item, some at once, and counts them off.
+    pub fn map<'a, T: Sync, R: Send>(
+        &self,
+        items: &'a [T],
+        most_at_once: usize,
+        work: impl Fn(&'a T) -> R + Sync,
+    ) -> Vec<R> {
+        let done = AtomicU64::new(0);
+        crate::parallel::map(items, most_at_once, |item| {
+            let result = work(item);
+            self.advance(done.fetch_add(1, Ordering::Relaxed) + 1, items.len() as u64, Unit::Steps);
+            result
+        })
     }
 
     pub fn advance(&self, done: u64, total: u64, unit: Unit) {

@@ -1,7 +1,7 @@
 //! Ties the command line to the pipeline: finds the workspace and cache, and resolves the chosen toolchain.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
@@ -9,7 +9,7 @@ use crate::arch::{self, Target};
 use crate::assemble::{self, Root, check};
 use crate::build::jobs::Budget;
 use crate::build::{Builder, Done};
-use crate::cli::{Choice, Global};
+use crate::cli::{Choice, Global, RootChoice};
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::fetch::Fetcher;
@@ -43,6 +43,24 @@ pub struct Chosen {
     /// Tells apart the remaining choices that should not share a root.
     root_suffix: String,
     keep_trees: bool,
+}
+
+/// A root that is ready to use.
+pub struct Ready {
+    pub prefix: PathBuf,
+    pub usage: Usage,
+    /// `None` for a root that was named with `--root`.
+    pub built: Option<(Chosen, Done, Root)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Build what is missing.
+    Use,
+    /// Likewise, but no GPU target need be chosen.
+    Inspect,
+    /// Build nothing.
+    Describe,
 }
 
 impl Session {
@@ -90,7 +108,10 @@ impl Session {
         self.choose_from(Toolchain::load(&self.workspace, &self.reference(choice)?)?, choice, only)
     }
 
-    pub fn choose_from(&self, toolchain: Toolchain, choice: &Choice, only: &[String]) -> Result<Chosen> {
+    pub fn choose_from(&self, mut toolchain: Toolchain, choice: &Choice, only: &[String]) -> Result<Chosen> {
+        let added: Vec<Text> =
+            choice.also.iter().filter(|name| !toolchain.components.contains(name)).cloned().collect();
+        toolchain.components.extend(added.iter().cloned());
         let mut request = Request {
             targets: self.targets(choice)?,
             variants: choice.variant.clone(),
@@ -123,6 +144,7 @@ impl Session {
         }
         let targets = resolved.targets.iter().map(|target| format!("-{}", target.to_string().replace(':', "_")));
         let mut root_suffix: String = targets.chain(sorted(only).iter().map(|name| format!("-only-{name}"))).collect();
+        root_suffix.extend(added.iter().map(|name| format!("-with-{name}")));
         if root_suffix.len() > 60 {
             root_suffix = format!("-{}", Digest::of(&root_suffix).short());
         }
@@ -171,6 +193,44 @@ impl Session {
 
     pub fn default_prefix(&self, chosen: &Chosen) -> PathBuf {
         self.store().cache.assembled(&format!("{}{}", chosen.label, chosen.root_suffix))
+    }
+
+    pub fn ready_root(&self, choice: &RootChoice, purpose: Purpose) -> Result<Ready> {
+        if let Some(root) = &choice.root {
+            let prefix = fs_err::canonicalize(root).map_err(|error| Failure::input(format!("`--root`: {error}")))?;
+            let usage = Usage::of_foreign_root(&self.workspace, &self.targets(&choice.choice)?)?;
+            let folders = usage.folders("PATH", &prefix);
+            if !folders.iter().any(|folder| Path::new(folder).is_dir()) {
+                bail!(Failure::input(format!(
+                    "{} is not a ROCm root: it has none of {}",
+                    prefix.display(),
+                    folders.join(", ")
+                )));
+            }
+            progress::note(format!("toolchain at {}", prefix.display()));
+            return Ok(Ready { prefix, usage, built: None });
+        }
+        let chosen = self.choose(&choice.choice, &[])?;
+        let usage_of = if purpose == Purpose::Inspect { Usage::with_or_without_targets } else { Usage::of };
+        let usage = usage_of(&chosen.resolved, &self.workspace)?;
+        if purpose == Purpose::Describe {
+            let done = self.builder(&chosen).survey()?.done;
+            let missing: Vec<&String> = chosen
+                .resolved
+                .components
+                .iter()
+                .map(|component| &component.name)
+                .filter(|name| !done.contains_key(*name))
+                .collect();
+            if !missing.is_empty() {
+                bail!(
+                    Failure::failed(format!("this toolchain is not built: it lacks {}", progress::some_of(&missing)))
+                        .hint("run `gfxforge build` with the same options")
+                );
+            }
+        }
+        let (done, root) = self.realize(&chosen, &usage, self.default_prefix(&chosen))?;
+        Ok(Ready { prefix: root.prefix.clone(), usage, built: Some((chosen, done, root)) })
     }
 
     /// Builds what is missing, assembles the root and runs its checks.

@@ -27,6 +27,8 @@ pub struct Root {
     pub prefix: PathBuf,
     /// Identifies all that was put into it.
     pub digest: Digest,
+    /// Whether the user has changed files of it since.
+    pub edited: bool,
 }
 
 /// Refuses a folder that holds something which we did not assemble.
@@ -49,7 +51,7 @@ pub fn assemble(store: &Store, done: &Done, usage: &Usage, prefix: &Path) -> Res
         done.iter().map(|(name, finished)| (name.clone(), finished.digest)).collect();
     let mut generated = usage.write.clone();
     generated.insert(ACTIVATION_SCRIPT.into(), shell::activation_script(usage));
-    let root = Root { prefix: prefix.to_owned(), digest: Digest::of_json(&(&outputs, &generated)) };
+    let mut root = Root { prefix: prefix.to_owned(), edited: false, digest: Digest::of_json(&(&outputs, &generated)) };
 
     check_prefix(prefix)?;
     let state = cache::created(prefix.join(STATE_FOLDER))?;
@@ -80,7 +82,8 @@ pub fn assemble(store: &Store, done: &Done, usage: &Usage, prefix: &Path) -> Res
     }
     if !drift.edited.is_empty() {
         let edited = checkout.drift().edited;
-        if !edited.is_empty() {
+        root.edited = !edited.is_empty();
+        if root.edited {
             progress::warn(format!(
                 "{} has been edited, and is left so: {}; delete a file to get it back",
                 prefix.display(),

@@ -40,12 +40,14 @@ impl CodeObject {
     }
 }
 
-/// The device code of an ELF file's fat binaries, or of a bare bundle.
+/// The device code of an ELF file's fat binaries, or of a bare bundle. Any other file has none.
 pub fn code_objects(file: &[u8]) -> Result<Vec<CodeObject>> {
     let mut found = Vec::new();
-    if !file.starts_with(b"\x7fELF") {
+    if file.starts_with(BUNDLE_MAGIC) || file.starts_with(COMPRESSED_MAGIC) {
         read_bundles(file, &mut found)?;
-    } else if let Some(section) = object::File::parse(file)?.section_by_name(".hip_fatbin") {
+    } else if file.starts_with(b"\x7fELF")
+        && let Some(section) = object::File::parse(file)?.section_by_name(".hip_fatbin")
+    {
         read_bundles(section.data()?, &mut found)?;
     }
     Ok(found)
@@ -122,15 +124,18 @@ fn decompress(data: &[u8]) -> Result<(Vec<u8>, usize)> {
 }
 
 /// Fails unless `file` holds code for each of `targets` and for no other.
-pub fn require_exactly(file: &[u8], targets: &[Target]) -> Result<Vec<CodeObject>> {
+pub fn require_exactly(file: &[u8], targets: &[Target]) -> Result<()> {
     let objects = code_objects(file)?;
     let is_covered = |target: &Target| objects.iter().any(|object| object.is_for(target));
     if !targets.iter().all(is_covered)
         || !objects.iter().all(|object| targets.iter().any(|target| object.is_for(target)))
     {
-        let held: std::collections::BTreeSet<&str> = objects.iter().map(|object| object.target.as_str()).collect();
-        let held = if held.is_empty() { "no GPU".into() } else { Vec::from_iter(held).join(", ") };
-        bail!("it holds code for {held}, where {} was asked for", crate::arch::joined(targets, ", "));
+        bail!("it holds code for {}, where {} was asked for", targets_of(&objects), crate::arch::joined(targets, ", "));
     }
-    Ok(objects)
+    Ok(())
+}
+
+pub fn targets_of(objects: &[CodeObject]) -> String {
+    let held: std::collections::BTreeSet<&str> = objects.iter().map(|object| object.target.as_str()).collect();
+    if held.is_empty() { "no GPU".into() } else { Vec::from_iter(held).join(", ") }
 }

@@ -126,7 +126,7 @@ pub fn check_cache(cmake_cache: &str, expected: &BTreeMap<String, String>) -> Re
 }
 
 /// A value as CMake's `if` takes a constant.
-fn truth(value: &str) -> Option<bool> {
+pub fn truth(value: &str) -> Option<bool> {
     truth_of_word(value).or_else(|| (value.is_empty() || value.ends_with("NOTFOUND")).then_some(false))
 }
 

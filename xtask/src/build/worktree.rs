@@ -46,9 +46,7 @@ impl<'a> WorkTree<'a> {
 
     /// Makes the folder `name` equal to `tree`, undoing whatever else has changed the files.
     pub fn fill(&self, name: &str, tree: &Tree, method: Method) -> Result<()> {
-        let mut checkout = self.checkout(name)?;
-        let drift = checkout.drift();
-        checkout.update(self.store, tree, drift.edited.iter().chain(&drift.missing), method)
+        self.checkout(name)?.restore(self.store, tree, method)
     }
 
     /// Empties the folder `name`.

@@ -118,16 +118,16 @@ fn sandbox(session: &Session) -> Result<Finding> {
 }
 
 fn gpus() -> Finding {
-    let found = arch::local_gpus().join(", ");
-    let access = rustix::fs::access("/dev/kfd", rustix::fs::Access::READ_OK | rustix::fs::Access::WRITE_OK);
-    match access {
-        _ if found.is_empty() => {
+    let gpus = arch::local_gpus();
+    let found = gpus.iter().map(|gpu| gpu.processor.as_str()).collect::<Vec<_>>().join(", ");
+    match gpus.iter().any(|gpu| gpu.usable) {
+        true => (Verdict::Ok, found),
+        false if gpus.is_empty() => {
             (Verdict::Note, "none found; building needs none, but name a target with --arch".into())
         }
-        Ok(()) => (Verdict::Ok, found),
-        Err(error) => (
+        false => (
             Verdict::Note,
-            format!("{found}, but /dev/kfd cannot be opened ({error}); join the `render` group to run programs"),
+            format!("{found}, but /dev/kfd or /dev/dri is closed to you; join the `render` group to run programs"),
         ),
     }
 }

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::Answer;
 use crate::load::document::Text;
 use crate::load::recipe::Recipe;
+use crate::load::suite::{self, Suite};
 use crate::load::toolchain::{Host, Maturity, Toolchain};
 use crate::progress;
 use crate::session::Session;
@@ -41,11 +42,20 @@ pub fn run(session: &Session) -> Result<Answer> {
         .map(|name| Ok((name.clone(), Host::load(workspace, &name.as_str().into())?.description)));
     let hosts: BTreeMap<String, Text> = hosts.collect::<Result<_>>()?;
 
+    let suites = workspace
+        .names(suite::FOLDER)
+        .into_iter()
+        .map(|name| Ok((name.clone(), Suite::load(workspace, &name.as_str().into())?.description.unwrap_or_default())));
+    let suites: BTreeMap<String, Text> = suites.collect::<Result<_>>()?;
+
     let mut text = format!("Toolchains (--toolchain):\n{}", progress::table(&rows));
     text += "  built: gfxforge's CI builds it.  planned: pinned and resolved, but never built by that CI.\n";
-    for (title, entries) in
-        [("Variants (--variant)", &variants), ("Components (--only)", &components), ("Host tools (--host)", &hosts)]
-    {
+    for (title, entries) in [
+        ("Variants (--variant)", &variants),
+        ("Components (--only)", &components),
+        ("Suites (test --suite)", &suites),
+        ("Host tools (--host)", &hosts),
+    ] {
         let rows: Vec<_> =
             entries.iter().map(|(name, description)| vec![format!("  {name}"), description.to_string()]).collect();
         text += &format!("\n{title}:\n{}", progress::table(&rows));
@@ -55,6 +65,6 @@ pub fn run(session: &Session) -> Result<Answer> {
     };
     Ok(Answer::new(
         text,
-        json!({"toolchains": toolchains, "variants": named(&variants), "components": named(&components), "hosts": named(&hosts)}),
+        json!({"toolchains": toolchains, "variants": named(&variants), "components": named(&components), "suites": named(&suites), "hosts": named(&hosts)}),
     ))
 }

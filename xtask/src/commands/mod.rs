@@ -11,6 +11,7 @@ pub mod probe;
 pub mod run;
 pub mod shell;
 pub mod show;
+pub mod test;
 pub mod update;
 pub mod why;
 
@@ -41,6 +42,7 @@ pub fn run(cli: Cli, users_umask: rustix::fs::Mode) -> Result<Answer> {
     let session = || Session::open(&cli.global);
     match &cli.verb {
         Verb::Build(options) => build::run(&session()?, options),
+        Verb::Test(options) => test::run(&session()?, options),
         Verb::Fetch(options) => fetch::run(&session()?, options),
         Verb::Update(options) => update::run(&session()?, options),
         Verb::Probe(options) => probe::run(&session()?, options),

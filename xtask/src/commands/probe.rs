@@ -8,12 +8,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Answer;
-use super::env::{Purpose, ready_root};
 use crate::cli::{Choice, RootChoice};
 use crate::error::Failure;
 use crate::probe::{self, Facts};
 use crate::progress::{self, Task};
-use crate::session::Session;
+use crate::session::{Purpose, Session};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -65,7 +64,7 @@ fn only_in(answer: &str, other: &str) -> String {
 }
 
 fn report(session: &Session, choice: &RootChoice) -> Result<Report> {
-    let root = ready_root(session, choice, Purpose::Inspect)?;
+    let root = session.ready_root(choice, Purpose::Inspect)?;
     let _task = Task::start("probe", "asking the toolchain");
     let facts = probe::facts(&session.workspace, session.store(), &root.prefix, &root.usage, session.budget.jobs)?;
     Ok(Report { prefix: root.prefix.display().to_string(), facts })

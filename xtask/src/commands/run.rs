@@ -5,10 +5,9 @@ use std::ffi::OsString;
 use anyhow::Result;
 
 use super::Answer;
-use super::env::{Purpose, ready_root};
 use crate::cli::RootChoice;
 use crate::process::Command;
-use crate::session::Session;
+use crate::session::{Purpose, Session};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -20,7 +19,7 @@ pub struct Options {
 }
 
 pub fn run(session: &Session, options: &Options, users_umask: rustix::fs::Mode) -> Result<Answer> {
-    let root = ready_root(session, &options.choice, Purpose::Use)?;
+    let root = session.ready_root(&options.choice, Purpose::Use)?;
     let environment = root.usage.environment(&root.prefix, std::env::vars_os());
     crate::progress::finish();
     rustix::process::umask(users_umask);

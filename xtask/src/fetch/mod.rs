@@ -1,6 +1,6 @@
 //! Turns pinned sources into trees in the store. This is the only part of a build that uses the network.
 
-mod archive;
+pub mod archive;
 pub mod conda;
 pub mod download;
 pub mod folder;
@@ -48,7 +48,7 @@ pub struct Need<'a> {
 }
 
 impl Need<'_> {
-    fn id(&self) -> Digest {
+    pub fn id(&self) -> Digest {
         Digest::of_json(&(self.source.origin.pin(), &self.part))
     }
 }

@@ -3,5 +3,6 @@
 pub mod config;
 pub mod document;
 pub mod recipe;
+pub mod suite;
 pub mod toolchain;
 pub mod workspace;

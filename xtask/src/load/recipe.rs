@@ -52,6 +52,18 @@ macro_rules! conditional_table {
     };
 }
 
+/// Lays fields of a later table over those of an earlier one.
+macro_rules! merge_fields {
+    ($earlier:ident, $later:ident, replace: $($($field:ident).+),*) => {
+        $($earlier.$($field).+ = $later.$($field).+.or($earlier.$($field).+.take());)*
+    };
+    ($earlier:ident, $later:ident, extend: $($($field:ident).+),*) => {
+        $($earlier.$($field).+.extend($later.$($field).+);)*
+    };
+}
+
+pub(super) use {conditional_table, merge_fields};
+
 /// A question, and the answer that lets a table or patch apply.
 pub enum Condition {
     /// Of the named source, or of the recipe's own.
@@ -248,27 +260,26 @@ impl Recipe {
         merge_settings(&mut self.usage.env, &later.usage.env);
         merge_settings(&mut self.usage.prepend, &later.usage.prepend);
         let later = later.clone();
-        macro_rules! replace {
-            ($($field:ident),*) => { $(self.$field = later.$field.or(self.$field.take());)* };
-        }
-        macro_rules! extend {
-            ($($($field:ident).+),*) => { $(self.$($field).+.extend(later.$($field).+);)* };
-        }
-        replace!(description, license, kind, subdir);
-        extend!(paths, skip, depends, precompile, unity, check, cmake.build, cmake.install, commands.before);
-        extend!(commands.after, expect.files, expect.compiles, usage.path, usage.write, output.keep, output.drop);
-        extend!(output.moves, output.replace, output.write, output.link, output.runtime, output.build_only);
+        merge_fields!(self, later, replace: description, license, kind, subdir);
+        merge_fields!(self, later, extend: paths, skip, depends, precompile, unity, check, cmake.build, cmake.install);
+        merge_fields!(self, later, extend: commands.before, commands.after, expect.files, expect.compiles, usage.path);
+        merge_fields!(self, later, extend: usage.write, output.keep, output.drop, output.moves, output.replace);
+        merge_fields!(self, later, extend: output.write, output.link, output.runtime, output.build_only);
         if let Some(targets) = later.targets {
             self.targets.get_or_insert_default().extend(targets);
         }
         for (file, symbols) in later.expect.symbols {
             self.expect.symbols.entry(file).or_default().extend(symbols);
         }
-        for (name, extra) in later.extra {
-            let merged = self.extra.entry(name).or_default();
-            merged.paths.extend(extra.paths);
-            merged.skip.extend(extra.skip);
-            merged.into = extra.into.or(merged.into.take());
-        }
+        merge_extras(&mut self.extra, later.extra);
+    }
+}
+
+pub fn merge_extras(extras: &mut BTreeMap<Text, Extra>, later: BTreeMap<Text, Extra>) {
+    for (name, extra) in later {
+        let merged = extras.entry(name).or_default();
+        merged.paths.extend(extra.paths);
+        merged.skip.extend(extra.skip);
+        merged.into = extra.into.or(merged.into.take());
     }
 }

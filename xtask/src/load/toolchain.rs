@@ -29,6 +29,7 @@ pub struct Toolchain {
     without: Vec<Text>,
     pub host: Option<Text>,
     pub variants: Vec<Text>,
+    pub suites: Vec<Text>,
     pub variant: BTreeMap<Text, Variant>,
     pub prebuilt: BTreeMap<Text, Prebuilt>,
     pub recipe: BTreeMap<Text, Text>,
@@ -246,10 +247,15 @@ impl Toolchain {
         Ok(chain)
     }
 
+    pub fn recipe_of<'a>(&'a self, component: &'a Text) -> &'a Text {
+        self.recipe.get(component).unwrap_or(component)
+    }
+
     fn on_top_of(self, mut base: Self) -> Self {
         base.components.extend(self.components);
         base.components.retain(|component| !self.without.contains(component));
         base.variants.extend(self.variants);
+        base.suites.extend(self.suites);
         base.variant.extend(self.variant);
         base.prebuilt.extend(self.prebuilt);
         base.recipe.extend(self.recipe);

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 
 use super::Resolver;
-use super::conditions::{Open, Verdict};
+use super::conditions::{Judge, Open, Verdict};
 use super::patches::Patch;
-use super::sources::{Origin, Source, inner_path};
+use super::sources::{Origin, Source, find, inner_path};
 use super::steps::Steps;
 use super::substitute::{Files, Scope};
 use crate::error::Failure;
 use crate::layout;
 use crate::load::document::{Text, merge_settings};
-use crate::load::recipe::{self, Kind, Recipe};
+use crate::load::recipe::{self, Extra, Kind, Recipe};
 use crate::patterns::Part;
 
 /// The steps are worked out for every combination of answers, so their number doubles with each probe.
@@ -47,6 +47,33 @@ pub struct Input {
 }
 
 impl Input {
+    /// The main source, if there is one, and then the extra ones.
+    pub fn all(
+        scope: &mut Scope,
+        main: Option<&Source>,
+        paths: &[Text],
+        skip: &[Text],
+        extras: &BTreeMap<Text, Extra>,
+    ) -> Result<Vec<Self>> {
+        let sources = scope.sources;
+        let mut input = |source: &Source, paths, skip, place| -> Result<Self> {
+            let part =
+                Part { subdir: source.subdir.clone(), paths: scope.patterns(paths)?, skip: scope.patterns(skip)? };
+            Ok(Self { source: source.clone(), part, place })
+        };
+        let mut inputs =
+            Vec::from_iter(main.map(|source| input(source, paths, skip, source.name.clone())).transpose()?);
+        for (name, extra) in extras {
+            let place = match (&extra.into, main) {
+                (Some(into), Some(main)) => crate::patterns::join(&main.name, &inner_path(into)?),
+                (Some(into), None) => bail!(into.error("there is no main source to put this one into")),
+                (None, _) => name.to_string(),
+            };
+            inputs.push(input(find(sources, name)?, &extra.paths, &extra.skip, place)?);
+        }
+        Ok(inputs)
+    }
+
     /// Whether the source is expected to change from one run to the next.
     pub fn is_being_worked_on(&self) -> bool {
         self.source.overridden || self.source.is_local()
@@ -71,29 +98,35 @@ type Tables<'a> = Vec<(&'a Recipe, Verdict)>;
 impl Resolver<'_> {
     pub(super) fn component(&self, name: &Text) -> Result<Component> {
         let stand_in = self.prebuilt.get(name.as_str());
-        let recipe_name = stand_in.unwrap_or(self.recipe_name(name));
+        let recipe_name = stand_in.unwrap_or(self.toolchain.recipe_of(name));
         if recipe_name.as_str() == recipe::BASE {
             bail!(recipe_name.error("`base` is what every recipe starts from, so it cannot be a component"));
         }
         let written = Recipe::load(self.workspace, recipe_name)?;
         let main = self.main_source(&written, recipe_name)?;
         let main_name = main.map(|source| source.name.as_str());
-        self.debugging.set(self.request.debug.iter().any(|debugged| debugged == name.as_str()));
-        let tables = self.tables(&written, main_name)?;
+        let judge = self.judge(name);
+        let tables = self.tables(&judge, &written, main_name)?;
         let mut recipe = self.merged(&tables, &BTreeSet::new());
-        let inputs = self.inputs(&recipe, main)?;
+        let inputs = Input::all(
+            &mut self.build_scope(&recipe.vars, main_name, &[]),
+            main,
+            &recipe.paths,
+            &recipe.skip,
+            &recipe.extra,
+        )?;
         let scope = |vars| self.build_scope(vars, main_name, &inputs);
 
         let mut patches = Vec::new();
         for input in &inputs {
             for (patch, top) in &input.source.patches {
-                let patch = self.patch(patch, Verdict::default(), &inputs, Some(&input.source.name))?;
+                let patch = self.patch(&judge, patch, Verdict::default(), &inputs, Some(&input.source.name))?;
                 patches.push(Patch { top: Some(top.clone()), ..patch });
             }
         }
         for (table, verdict) in &tables {
             for patch in &table.patch {
-                patches.push(self.patch(patch, verdict.clone(), &inputs, main_name)?);
+                patches.push(self.patch(&judge, patch, verdict.clone(), &inputs, main_name)?);
             }
         }
         let deciding = probes_of(tables.iter().map(|(_, verdict)| verdict));
@@ -138,7 +171,7 @@ impl Resolver<'_> {
             name: name.to_string(),
             kind,
             prebuilt: stand_in.is_some(),
-            debug: self.debugging.get(),
+            debug: judge.debugging,
             depends: recipe.depends.clone(),
             all_depends: BTreeSet::new(),
             main_source: main_name.map(str::to_owned),
@@ -153,13 +186,13 @@ impl Resolver<'_> {
 
     fn main_source(&self, written: &Recipe, recipe_name: &Text) -> Result<Option<&Source>> {
         let name = written.source.as_ref().unwrap_or(recipe_name);
-        if name.is_empty() { Ok(None) } else { self.source(name).map(Some) }
+        if name.is_empty() { Ok(None) } else { find(&self.sources, name).map(Some) }
     }
 
-    fn tables<'a>(&'a self, written: &'a Recipe, main: Option<&str>) -> Result<Tables<'a>> {
+    fn tables<'a>(&'a self, judge: &Judge, written: &'a Recipe, main: Option<&str>) -> Result<Tables<'a>> {
         let with_conditional = |recipe: &'a Recipe| std::iter::once(recipe).chain(&recipe.when);
         let tables = with_conditional(&self.base).chain(with_conditional(written));
-        tables.map(|table| Ok((table, self.judge(table.conditions(), main, Verdict::default())?))).collect()
+        tables.map(|table| Ok((table, judge.judge(table.conditions(), main, Verdict::default())?))).collect()
     }
 
     fn merged(&self, tables: &Tables, compiling: &BTreeSet<String>) -> Recipe {
@@ -173,29 +206,6 @@ impl Resolver<'_> {
             recipe.merge(table);
         }
         recipe
-    }
-
-    fn inputs(&self, recipe: &Recipe, main: Option<&Source>) -> Result<Vec<Input>> {
-        let main_name = main.map(|source| source.name.as_str());
-        let mut scope = self.build_scope(&recipe.vars, main_name, &[]);
-        let mut input = |source: &Source, paths, skip, place| -> Result<Input> {
-            let part =
-                Part { subdir: source.subdir.clone(), paths: scope.patterns(paths)?, skip: scope.patterns(skip)? };
-            Ok(Input { source: source.clone(), part, place })
-        };
-        let mut inputs = Vec::new();
-        if let Some(source) = main {
-            inputs.push(input(source, &recipe.paths, &recipe.skip, source.name.clone())?);
-        }
-        for (name, extra) in &recipe.extra {
-            let place = match (&extra.into, main_name) {
-                (Some(into), Some(main)) => crate::patterns::join(main, &inner_path(into)?),
-                (Some(into), None) => bail!(into.error("there is no main source to put this one into")),
-                (None, _) => name.to_string(),
-            };
-            inputs.push(input(self.source(name)?, &extra.paths, &extra.skip, place)?);
-        }
-        Ok(inputs)
     }
 
     fn build_scope<'a>(
@@ -217,7 +227,7 @@ impl Resolver<'_> {
                 Origin::Folder(folder) => crate::patterns::join(&folder.display().to_string(), &input.source.subdir),
                 _ => layout::source(&input.place),
             };
-            fixed.insert("checkout".into(), checkout);
+            fixed.insert("checkout".into(), crate::process::quote(&checkout));
         }
         Scope {
             main_source: main,
@@ -228,10 +238,11 @@ impl Resolver<'_> {
 
     /// A prebuilt component supports the targets of the one that it replaces, and is used and checked like it.
     fn add_what_users_see(&self, name: &Text, stand_in_source: Option<&str>, recipe: &mut Recipe) -> Result<()> {
-        let recipe_name = self.recipe_name(name);
+        let recipe_name = self.toolchain.recipe_of(name);
         let written = Recipe::load(self.workspace, recipe_name)?;
+        let judge = self.judge(name);
         let source = written.source.as_deref().or(Some(recipe_name)).filter(|name| self.sources.contains_key(*name));
-        let replaced = self.merged(&self.tables(&written, source.or(stand_in_source))?, &BTreeSet::new());
+        let replaced = self.merged(&self.tables(&judge, &written, source.or(stand_in_source))?, &BTreeSet::new());
         let mut shared = Recipe::default();
         (shared.targets, shared.usage, shared.check) = (replaced.targets, replaced.usage, replaced.check);
         recipe.merge(&shared);

@@ -1,13 +1,15 @@
 //! Decides the conditions of `[[when]]` tables and patches, as far as that is possible before anything is fetched.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::Resolver;
-use super::sources::commit_hash;
+use super::sources::{Sources, commit_hash};
 use crate::load::document::Text;
 use crate::load::recipe::Condition;
 use crate::load::toolchain::{Location, Toolchain};
+use crate::load::workspace::Workspace;
 
 /// A condition that only the sources or the built dependencies can answer.
 #[derive(Clone, Debug, Serialize)]
@@ -37,14 +39,20 @@ pub struct Verdict {
     pub open: Vec<Open>,
 }
 
-impl Resolver<'_> {
+/// All that conditions may ask about.
+pub struct Judge<'a> {
+    pub workspace: &'a Workspace,
+    pub toolchain: &'a Toolchain,
+    pub sources: &'a Sources,
+    pub variants: &'a BTreeSet<String>,
+    /// The components that the toolchain and its variants name.
+    pub listed: &'a [Text],
+    pub debugging: bool,
+}
+
+impl Judge<'_> {
     /// Adds what `conditions` say to `verdict`. `own_source` is the one that a plain `version` is about.
-    pub(super) fn judge(
-        &self,
-        conditions: Vec<Condition>,
-        own_source: Option<&str>,
-        mut verdict: Verdict,
-    ) -> Result<Verdict> {
+    pub fn judge(&self, conditions: Vec<Condition>, own_source: Option<&str>, mut verdict: Verdict) -> Result<Verdict> {
         for condition in conditions {
             let (holds, fact) = match condition {
                 Condition::Version(source, range) => {
@@ -70,15 +78,16 @@ impl Resolver<'_> {
                 }
                 Condition::Component(name, wanted) => {
                     let listed = self.listed.contains(&name);
-                    if !listed && self.workspace.read(&format!("recipes/{}.toml", self.recipe_name(&name)))?.is_none() {
+                    if !listed
+                        && self.workspace.read(&format!("recipes/{}.toml", self.toolchain.recipe_of(&name)))?.is_none()
+                    {
                         bail!(name.unknown("component", self.workspace.names("recipes")));
                     }
                     (listed == wanted, format!("the toolchain {} {name}", if listed { "has" } else { "lacks" }))
                 }
-                Condition::Debug(wanted) => (
-                    self.debugging.get() == wanted,
-                    format!("debugging is {}", if self.debugging.get() { "on" } else { "off" }),
-                ),
+                Condition::Debug(wanted) => {
+                    (self.debugging == wanted, format!("debugging is {}", if self.debugging { "on" } else { "off" }))
+                }
                 Condition::Compiles(probe, wanted) => {
                     verdict.open.push(Open::Compiles { probe, wanted });
                     continue;
@@ -98,15 +107,15 @@ impl Resolver<'_> {
         if self.toolchain.variant.contains_key(name) {
             return Ok(());
         }
-        let declared = self.variants_anywhere.get_or_init(|| {
-            let others = Toolchain::names(self.workspace)
-                .into_iter()
-                .filter_map(|name| Location::Named(name).read(self.workspace).ok());
-            others.flat_map(|other| other.variant.into_keys()).chain(self.toolchain.variant.keys().cloned()).collect()
-        });
-        if !declared.contains(name) {
-            bail!(name.unknown("variant", declared));
+        let mut declared: BTreeSet<Text> = self.toolchain.variant.keys().cloned().collect();
+        for other in Toolchain::names(self.workspace) {
+            declared.extend(
+                Location::Named(other).read(self.workspace).into_iter().flat_map(|other| other.variant.into_keys()),
+            );
+            if declared.contains(name) {
+                return Ok(());
+            }
         }
-        Ok(())
+        bail!(name.unknown("variant", declared))
     }
 }

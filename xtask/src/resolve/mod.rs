@@ -8,13 +8,13 @@ pub mod steps;
 pub mod substitute;
 pub mod usage;
 
-use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 
 use self::component::Component;
-use self::sources::{Override, Source, Sources};
+use self::conditions::Judge;
+use self::sources::{Override, Sources};
 use crate::arch::Target;
 use crate::error::Failure;
 use crate::load::document::Text;
@@ -42,6 +42,8 @@ pub struct Resolved {
     pub host: Host,
     pub targets: Vec<Target>,
     pub variants: BTreeSet<String>,
+    /// The components that the toolchain and its variants name.
+    pub listed: Vec<Text>,
     pub sources: Sources,
     /// Each after its dependencies.
     pub components: Vec<Component>,
@@ -51,6 +53,11 @@ impl Resolved {
     pub fn component(&self, name: &str) -> Result<&Component> {
         let found = self.components.iter().find(|component| component.name == name);
         found.ok_or_else(|| Failure::unknown("component", name, self.components.iter().map(|other| &other.name)).into())
+    }
+
+    pub fn judge<'a>(&'a self, workspace: &'a Workspace) -> Judge<'a> {
+        let Self { toolchain, sources, variants, listed, .. } = self;
+        Judge { workspace, toolchain, sources, variants, listed, debugging: false }
     }
 
     /// Keeps only the named components and what they depend on.
@@ -72,13 +79,9 @@ struct Resolver<'a> {
     base: Recipe,
     sources: Sources,
     variants: BTreeSet<String>,
-    /// The components that the toolchain and its variants name.
     listed: Vec<Text>,
     /// The recipe that stands in for each prebuilt component.
     prebuilt: BTreeMap<String, Text>,
-    /// Whether the component being resolved is built for debugging.
-    debugging: Cell<bool>,
-    variants_anywhere: OnceCell<BTreeSet<Text>>,
 }
 
 pub fn resolve(workspace: &Workspace, toolchain: Toolchain, request: &Request) -> Result<Resolved> {
@@ -100,15 +103,14 @@ pub fn resolve(workspace: &Workspace, toolchain: Toolchain, request: &Request) -
         variants,
         listed,
         prebuilt: choose_prebuilt(&toolchain, request)?,
-        debugging: Cell::new(false),
-        variants_anywhere: OnceCell::new(),
     };
     let mut components = Vec::new();
     for name in &resolver.listed {
         resolver.visit(name, &mut Vec::new(), &mut components)?;
     }
-    let Resolver { host, sources, variants, .. } = resolver;
-    let resolved = Resolved { toolchain, host, targets: request.targets.clone(), variants, sources, components };
+    let Resolver { host, sources, variants, listed, .. } = resolver;
+    let resolved =
+        Resolved { toolchain, host, targets: request.targets.clone(), variants, listed, sources, components };
     check_request_has_effect(&resolved, request)?;
     Ok(resolved)
 }
@@ -136,15 +138,16 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    fn recipe_name<'a>(&'a self, component: &'a Text) -> &'a Text {
-        self.toolchain.recipe.get(component).unwrap_or(component)
-    }
-
-    fn source(&self, name: &Text) -> Result<&Source> {
-        self.sources.get(name.as_str()).ok_or_else(|| {
-            let hint = format!("pin it under `[source.{name}]` in the toolchain `{}`", self.toolchain.name);
-            name.unknown("source", self.sources.keys()).hint(hint).into()
-        })
+    fn judge(&self, component: &str) -> Judge<'_> {
+        let Self { workspace, toolchain, sources, variants, listed, .. } = self;
+        Judge {
+            workspace,
+            toolchain,
+            sources,
+            variants,
+            listed,
+            debugging: self.request.debug.iter().any(|name| name == component),
+        }
     }
 }
 

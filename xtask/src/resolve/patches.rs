@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::Resolver;
 use super::component::Input;
-use super::conditions::Verdict;
+use super::conditions::{Judge, Verdict};
 use super::sources::{self, Commit, Source};
 use crate::digest::Digest;
 use crate::load::recipe;
@@ -42,6 +42,7 @@ impl Resolver<'_> {
     /// `verdict` is that of the table which holds the patch.
     pub(super) fn patch(
         &self,
+        judge: &Judge,
         written: &recipe::Patch,
         verdict: Verdict,
         inputs: &[Input],
@@ -52,7 +53,7 @@ impl Resolver<'_> {
             bail!(crate::error::Failure::input("a `[[patch]]` names neither a `file` nor a `commit`"));
         };
         let source = written.source.as_deref().or(main).ok_or_else(|| named.error("there is no source to patch"))?;
-        let verdict = self.judge(written.conditions(), Some(source), verdict)?;
+        let verdict = judge.judge(written.conditions(), Some(source), verdict)?;
         let name = if file.is_some() { named.to_string() } else { format!("commit {:.12}", named.to_lowercase()) };
         let mut patch = Patch {
             name,
@@ -76,9 +77,10 @@ impl Resolver<'_> {
         };
         patch.body = Some(match (file, archive, git, commit) {
             (Some(file), None, None, None) => Body::Text(self.workspace.read_named("patch", "patches", file)?),
-            (Some(file), Some(archive), None, None) => {
-                Body::InArchive { archive: self.source(archive)?.clone(), path: sources::inner_path(file)? }
-            }
+            (Some(file), Some(archive), None, None) => Body::InArchive {
+                archive: sources::find(&self.sources, archive)?.clone(),
+                path: sources::inner_path(file)?,
+            },
             (None, None, _, Some(commit)) => {
                 patch.top = Some(input.source.repository_subdir.clone());
                 let url = git.as_deref().or(input.source.repository.as_deref());

@@ -108,6 +108,12 @@ impl Override {
 
 pub type Sources = BTreeMap<String, Source>;
 
+pub fn find<'a>(sources: &'a Sources, name: &Text) -> Result<&'a Source> {
+    let unknown =
+        || name.unknown("source", sources.keys()).hint(format!("pin it under `[source.{name}]` in the toolchain"));
+    Ok(sources.get(name.as_str()).ok_or_else(unknown)?)
+}
+
 pub fn resolve(written: &BTreeMap<Text, toolchain::Source>, overrides: &BTreeMap<String, Override>) -> Result<Sources> {
     written.keys().map(|name| Ok((name.to_string(), follow(name, written, overrides, &mut Vec::new())?))).collect()
 }

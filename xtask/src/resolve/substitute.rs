@@ -79,7 +79,8 @@ impl<'a> Scope<'a> {
         let mut arguments = Vec::new();
         for argument in written {
             if argument.as_str() == "${offload-flags}" {
-                arguments.extend(self.chosen_targets()?.iter().map(|target| format!("--offload-arch={target}")));
+                arguments
+                    .extend(arch::require_some(self.targets)?.iter().map(|target| format!("--offload-arch={target}")));
             } else {
                 arguments.push(self.text(argument)?);
             }
@@ -169,8 +170,8 @@ impl<'a> Scope<'a> {
                 let text = String::from_utf8_lossy(&self.read_support_file(path)?).into_owned();
                 self.substitute(&text).map_err(|error| error.context(format!("in {SUPPORT_FOLDER}/{path}")))
             }
-            ("arch", None) => Ok(arch::joined(self.chosen_targets()?, ",")),
-            ("arch-list", None) => Ok(arch::joined(self.chosen_targets()?, ";")),
+            ("arch", None) => Ok(arch::joined(arch::require_some(self.targets)?, ",")),
+            ("arch-list", None) => Ok(arch::joined(arch::require_some(self.targets)?, ";")),
             (part, source) if VERSION_NAMES.contains(&part) => self.version(part, source.or(self.main_source)),
             _ => match vars.get(name) {
                 Some(setting) => self.setting(setting, " "),
@@ -195,15 +196,5 @@ impl<'a> Scope<'a> {
             Some(index) => version::numbers(version).get(index).unwrap_or(&0).to_string(),
             None => version.clone(),
         })
-    }
-
-    pub fn chosen_targets(&self) -> Result<&[Target]> {
-        if self.targets.is_empty() {
-            bail!(
-                Failure::input("no GPU target was chosen, and this machine has no AMD GPU")
-                    .hint("name one with `--arch`, as in `--arch gfx1102`")
-            );
-        }
-        Ok(self.targets)
     }
 }

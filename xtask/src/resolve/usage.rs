@@ -80,7 +80,7 @@ impl Usage {
     ) -> Result<()> {
         let mut scope = Scope { main_source, ..Scope::new(workspace, sources, targets, &recipe.vars, "../files") };
         if recipe.check.iter().any(|check| check.code_objects.is_some()) {
-            scope.chosen_targets()?;
+            crate::arch::require_some(targets)?;
         }
         self.write.extend(scope.by_path(&recipe.usage.write)?);
         scope.fixed.insert("prefix".into(), PREFIX.into());

@@ -112,11 +112,20 @@ pub fn remove(path: &Path) -> io::Result<()> {
 
 /// Replaces a file in one step, so that no reader sees part of it.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    replace_file(path, |file| Ok(file.write_all(bytes)?))
+}
+
+pub fn replace_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    // A device or a pipe, such as /dev/stdout, is written to, never replaced.
+    if std::fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+        return write(&mut fs_err::OpenOptions::new().write(true).open(path)?);
+    }
+    let path = &std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     use std::os::unix::fs::PermissionsExt;
     let folder = path.parent().unwrap_or(path);
     let permissions = std::fs::metadata(path).map_or(std::fs::Permissions::from_mode(0o644), |old| old.permissions());
     let mut file = with_parent(path, || tempfile::Builder::new().permissions(permissions.clone()).tempfile_in(folder))?;
-    file.write_all(bytes).with_context(|| format!("cannot write {}", path.display()))?;
+    write(&mut file).with_context(|| format!("cannot write {}", path.display()))?;
     file.persist(path)?;
     Ok(())
 }

@@ -24,7 +24,7 @@ impl Stamp {
         Self(metadata.ino(), metadata.len(), metadata.mode(), nanoseconds)
     }
 
-    fn of(path: &Path) -> Option<Self> {
+    pub fn of(path: &Path) -> Option<Self> {
         let metadata = std::fs::symlink_metadata(path).ok()?;
         Some(Self::new(&metadata, metadata.mtime().wrapping_mul(1_000_000_000).wrapping_add(metadata.mtime_nsec())))
     }
@@ -107,6 +107,12 @@ impl Checkout {
             |name: &&String| tree.0.get(*name).map(|entry| &entry.node) != self.written(name) && differs(name);
         let new = tree.0.keys().filter(|name| !self.written.contains_key(*name) && is_foreign(name));
         drift.edited.iter().filter(changing).chain(new).cloned().collect()
+    }
+
+    /// Makes the folder equal to `tree`, undoing whatever else has changed the files.
+    pub fn restore(&mut self, store: &Store, tree: &Tree, method: Method) -> Result<()> {
+        let drift = self.drift();
+        self.update(store, tree, drift.edited.iter().chain(&drift.missing), method)
     }
 
     /// Makes the folder equal to `tree`, and writes the `stale` paths again even where the tree has not changed.

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use crate::lab::{COPY, Lab, Run, assert_has, echo_project, project, script_recipe, wait_until};
+use crate::lab::{COPY, Lab, Run, assert_has, echo_project, is_running, project, script_recipe, wait_until};
 
 /// `top` depends on `middle`, which depends on `bottom`; `aside` stands alone.
 fn chain() -> Lab {
@@ -178,17 +178,11 @@ fn an_interrupted_build_stops_its_children_and_carries_on_where_it_stopped() {
         install(FILES ${CMAKE_BINARY_DIR}/count DESTINATION .)"#;
     lab.component("slow", "", &[("CMakeLists.txt", &project("NONE", body))]);
     let child = lab.command(&["build", "--json"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let sleeper_exists = || {
-        let processes = std::fs::read_dir("/proc").unwrap().flatten();
-        processes
-            .filter_map(|process| std::fs::read(process.path().join("cmdline")).ok())
-            .any(|words| words == b"sleep\x00987\x00")
-    };
-    wait_until(sleeper_exists);
+    wait_until(|| is_running("sleep 987"));
     rustix::process::kill_process(rustix::process::Pid::from_child(&child), rustix::process::Signal::INT).unwrap();
     let run = Run::from(child.wait_with_output().unwrap()).fails(130, &["interrupted"]);
     assert_eq!(run.json()["error"]["status"], 130);
-    wait_until(|| !sleeper_exists());
+    wait_until(|| !is_running("sleep 987"));
     assert_eq!(lab.build(&[]).read("count"), "ran\n");
 }
 

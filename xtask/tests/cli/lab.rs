@@ -250,6 +250,14 @@ pub fn wait_until(condition: impl Fn() -> bool) {
     }
 }
 
+pub fn is_running(command: &str) -> bool {
+    let wanted = format!("{}\0", command.replace(' ', "\0"));
+    let processes = std::fs::read_dir("/proc").unwrap().flatten();
+    processes
+        .filter_map(|process| std::fs::read(process.path().join("cmdline")).ok())
+        .any(|words| words == wanted.as_bytes())
+}
+
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }

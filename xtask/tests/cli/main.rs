@@ -15,4 +15,5 @@ mod patches;
 mod probe;
 mod sandbox;
 mod server;
+mod testing;
 mod update;

@@ -18,7 +18,8 @@ fn lab_with(content: &str, conditions: &str) -> Lab {
 #[test]
 fn applied_and_already_upstream_are_told_apart() {
     for (content, outcome) in [(ORIGINAL, "applied"), (FIXED, "already-upstream")] {
-        let built = lab_with(content, "").build(&[]);
+        let lab = lab_with(content, "");
+        let built = lab.build(&[]);
         assert_eq!((built.patch_outcomes("a"), built.read("file").as_str()), (vec![outcome], FIXED));
     }
 }

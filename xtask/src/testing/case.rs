@@ -1,0 +1,170 @@
+//! A test that has been built and is ready to run, here or on another machine.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::process::ExitStatus;
+
+use anyhow::Result;
+use regex::bytes::{RegexSet, RegexSetBuilder};
+use serde::{Deserialize, Serialize};
+
+use super::result::{Level, TestResult};
+use crate::error::Failure;
+use crate::process::{self, Command};
+
+/// Of a long output, this much is kept of the start and as much of the end.
+const KEPT_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Case {
+    pub name: String,
+    pub command: Vec<String>,
+    pub folder: String,
+    /// Beyond the suite's own.
+    pub env: BTreeMap<String, String>,
+    pub timeout: f64,
+    pub criteria: Criteria,
+    pub reached: Level,
+    pub has_device_code: bool,
+    /// Why it got no further, and the output that shows it.
+    pub failure: Option<(String, String)>,
+}
+
+/// What decides a run, besides the exit code.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Criteria {
+    pub disabled: bool,
+    pub will_fail: bool,
+    pub skip_code: Option<i32>,
+    pub pass_patterns: Vec<String>,
+    pub fail_patterns: Vec<String>,
+    pub skip_patterns: Vec<String>,
+}
+
+/// The cases of one suite for one target.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Batch {
+    pub suite: String,
+    /// Set exactly if the tests need a GPU.
+    pub arch: Option<String>,
+    pub env: BTreeMap<String, String>,
+    pub in_order: bool,
+    /// Patterns for whole names, each with the cause of those tests' failures.
+    pub known_failures: Vec<(String, String)>,
+    pub cases: Vec<Case>,
+}
+
+impl Case {
+    pub fn failed(name: &str, reason: impl Into<String>, output: String) -> Self {
+        Self { name: name.to_owned(), failure: Some((reason.into(), output)), ..Self::default() }
+    }
+}
+
+/// The start and the end of an output of any length.
+#[derive(Default)]
+pub struct Capped {
+    start: Vec<u8>,
+    end: VecDeque<u8>,
+    dropped: usize,
+}
+
+impl Capped {
+    pub fn push(&mut self, bytes: &[u8]) {
+        let (first, rest) = bytes.split_at(bytes.len().min(KEPT_BYTES - self.start.len()));
+        self.start.extend_from_slice(first);
+        self.end.extend(rest);
+        let excess = self.end.len().saturating_sub(KEPT_BYTES);
+        self.end.drain(..excess);
+        self.dropped += excess;
+    }
+
+    pub fn text(mut self) -> String {
+        if self.dropped > 0 {
+            self.start.extend(format!("\n[{} bytes left out]\n", self.dropped).bytes());
+        }
+        self.start.extend(self.end);
+        String::from_utf8_lossy(&self.start).into_owned()
+    }
+
+    pub fn of(text: &str) -> String {
+        let mut capped = Self::default();
+        capped.push(text.as_bytes());
+        capped.text()
+    }
+}
+
+/// Runs the commands in turn, each within `limit` seconds. On a failure it gives the reason and the output.
+pub fn first_failure(commands: impl IntoIterator<Item = Command>, limit: f64) -> Result<Option<(String, String)>> {
+    for command in commands {
+        let mut output = Capped::default();
+        let collect = |line: &[u8]| {
+            output.push(line);
+            true
+        };
+        let ending = match command.stream_within(std::time::Duration::from_secs_f64(limit), collect, true)? {
+            Some(status) if status.success() => continue,
+            Some(status) => process::describe(status),
+            None => format!("timed out after {limit} s"),
+        };
+        let program = std::path::Path::new(&command.words[0]).file_name().unwrap_or_default().display();
+        return Ok(Some((format!("`{program}` {ending}"), format!("gfxforge: running {command}\n{}", output.text()))));
+    }
+    Ok(None)
+}
+
+/// Looks for the criteria's patterns in all of an output, even in what is not kept.
+pub struct Watch {
+    sets: [RegexSet; 3],
+    seen: [bool; 3],
+}
+
+impl Criteria {
+    pub fn watch(&self) -> Result<Watch> {
+        // As in CMake, a dot matches a newline too.
+        let set = |patterns| {
+            RegexSetBuilder::new(patterns)
+                .dot_matches_new_line(true)
+                .build()
+                .map_err(|error| Failure::input(format!("a test's pattern is not understood: {error}")))
+        };
+        Ok(Watch {
+            sets: [set(&self.pass_patterns)?, set(&self.fail_patterns)?, set(&self.skip_patterns)?],
+            seen: [false; 3],
+        })
+    }
+
+    /// Judges a run as CTest does.
+    pub fn judge(&self, status: ExitStatus, mut watch: Watch, output: String, result: &mut TestResult) {
+        watch.see(output.as_bytes());
+        let [passed, failed, skipped] = watch.seen;
+        if skipped || (self.skip_code.is_some() && status.code() == self.skip_code) {
+            return result.skip("it skipped itself");
+        }
+        let complaint = match () {
+            () if status.code().is_none() => return result.fail(format!("it {}", process::describe(status)), output),
+            () if failed => Some("its output matches a pattern for failure".to_owned()),
+            () if !self.pass_patterns.is_empty() => (!passed).then(|| "its output lacks the expected text".to_owned()),
+            () => (!status.success()).then(|| format!("it {}", process::describe(status))),
+        };
+        match (complaint, self.will_fail) {
+            (Some(reason), false) => result.fail(reason, output),
+            (None, true) => result.fail("it should fail, and did not", output),
+            _ => result.pass(),
+        }
+    }
+}
+
+impl Watch {
+    fn see(&mut self, text: &[u8]) {
+        self.sets.iter().zip(&mut self.seen).for_each(|(set, seen)| *seen |= set.is_match(text));
+    }
+
+    /// `^` and `$` mean the ends of the whole output, so a line is looked at with some text around it.
+    pub fn see_line(&mut self, line: &[u8]) {
+        if self.sets.iter().any(|set| !set.is_empty()) {
+            self.see(&[b"\0", line, b"\0"].concat());
+        }
+    }
+}

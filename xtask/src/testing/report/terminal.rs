@@ -1,0 +1,40 @@
+//! The report on stdout.
+
+use super::{Report, full_name, printable};
+use crate::progress;
+use crate::testing::result::Change;
+
+const MOST_CAUSES: usize = 20;
+const MOST_REASONS: usize = 5;
+const OUTPUT_LINES: usize = 6;
+
+pub fn render(report: &Report) -> String {
+    let (causes, mut text) = (report.causes(), String::new());
+    for cause in causes.iter().take(MOST_CAUSES) {
+        let names: Vec<String> = cause.tests.iter().map(|test| full_name(test)).collect();
+        text += &format!("{}: {}\n  {}\n", cause.count(), cause.title, progress::some_of(&names));
+        let first = cause.tests[0];
+        if cause.change == Change::NewFailure {
+            let details = first.diagnosis.as_ref().map_or(first.output.clone(), ToString::to_string);
+            let lines: Vec<&str> = details.lines().filter(|line| !line.starts_with("gfxforge: ")).collect();
+            let shown =
+                if first.diagnosis.is_some() { &lines[..] } else { &lines[lines.len().saturating_sub(OUTPUT_LINES)..] };
+            text.extend(shown.iter().map(|line| format!("    {line:.300}\n")));
+        }
+        text.push('\n');
+    }
+    if causes.len() > MOST_CAUSES {
+        text += &format!("{} more causes are in the reports of --html and --json.\n\n", causes.len() - MOST_CAUSES);
+    }
+    for (title, tests) in report.remarks() {
+        text += &format!("{title}: {}\n\n", progress::some_of(&Vec::from_iter(tests.into_iter().map(full_name))));
+    }
+    if !report.tests.is_empty() {
+        let grid = report.grid();
+        text += &format!("{}\n", progress::table(&[vec![grid.header], grid.rows].concat()));
+    }
+    let mut reasons: Vec<_> = report.reasons_not_run().into_iter().collect();
+    reasons.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    text.extend(reasons.iter().take(MOST_REASONS).map(|(reason, count)| format!("{count} not run: {reason}\n")));
+    printable(&format!("{text}{}\n", report.headline()))
+}
