@@ -1,11 +1,13 @@
 //! The command line.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
 use crate::commands;
 use crate::load::document::Text;
+use crate::resolve::sources::Override;
 
 /// Builds reproducible ROCm toolchains from pinned recipes.
 #[derive(Parser)]
@@ -35,6 +37,9 @@ pub struct Global {
     /// How many jobs run at once, over all components [default: what the cores and memory allow]
     #[arg(short, long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     pub jobs: Option<u16>,
+    /// Keep the cache under this size, such as 100GB, by forgetting what was used longest ago
+    #[arg(long, global = true, value_name = "SIZE")]
+    pub budget: Option<bytesize::ByteSize>,
     /// Use no network
     #[arg(long, global = true)]
     pub offline: bool,
@@ -53,8 +58,8 @@ pub struct Choice {
     /// A ROCm release; short for `--toolchain rocm-X.Y[.Z]`
     #[arg(long, value_name = "X.Y[.Z]", conflicts_with = "toolchain")]
     pub rocm: Option<String>,
-    /// A toolchain from `list`, or a toolchain file
-    #[arg(long, value_name = "NAME|FILE")]
+    /// A toolchain from `list`, a toolchain file, or an entry of a feed
+    #[arg(long, value_name = "NAME|FILE|FEED@ENTRY")]
     pub toolchain: Option<String>,
     /// GPU targets, such as gfx1102, gfx90a:xnack+, gfx11-generic, amdgcnspirv or native [default: this machine's GPUs]
     #[arg(long, value_name = "A[,A…]")]
@@ -83,6 +88,12 @@ pub struct Choice {
     /// Components that the command itself needs, beyond the toolchain's.
     #[arg(skip)]
     pub also: Vec<Text>,
+    /// Replacements of sources that have been looked up already.
+    #[arg(skip)]
+    pub overrides: BTreeMap<String, Override>,
+    /// Whether the command only looks, so that a feed's entry is not downloaded to learn its hash.
+    #[arg(skip)]
+    pub only_looking: bool,
 }
 
 /// A toolchain that we build, or one that is already installed.
@@ -101,12 +112,14 @@ pub enum Verb {
     Build(commands::build::Options),
     /// Run test suites against a toolchain, as far as this machine allows
     Test(Box<commands::test::Options>),
+    /// Find the nightly, source or commit that broke or fixed something
+    Bisect(Box<commands::bisect::Options>),
     /// Download all that a build needs, so that it can run with --offline
     Fetch(commands::fetch::Options),
     /// Move a toolchain's pins, or solve a host tool lock again
     Update(commands::update::Options),
-    /// List the toolchains, variants, components, suites and host tool locks
-    List,
+    /// List the toolchains, variants, components, suites, feeds and host tool locks
+    List(commands::list::Options),
     /// Show what a choice of toolchain resolves to
     Show(commands::show::Options),
     /// Say why a component would be rebuilt
@@ -123,6 +136,9 @@ pub enum Verb {
     Patch(commands::patch::Options),
     /// Give the first real errors of a build or CI log
     Explain(commands::explain::Options),
+    /// Measure the cache, or shrink it
+    #[command(subcommand)]
+    Cache(commands::cache::Action),
     /// Check that this machine can build and use toolchains
     Doctor,
     #[command(name = crate::assemble::check::CMAKE_SUBCOMMAND, hide = true)]

@@ -15,6 +15,8 @@ pub enum Status {
     BadInput = 2,
     /// A download, a checksum, a runner or the disk failed.
     Surroundings = 3,
+    /// A bisection could not name one commit.
+    Range = 4,
     Interrupted = 130,
 }
 
@@ -42,14 +44,26 @@ pub struct Failure {
     pub status: Status,
     message: String,
     hints: Vec<String>,
-    place: Option<Place>,
+    place: Option<Box<Place>>,
     /// What the command had achieved, for the JSON document.
     report: Option<Box<Value>>,
+    /// The log of the build that failed.
+    pub log: Option<Box<std::path::Path>>,
+    /// Whether a download failed because its servers say that it does not exist.
+    pub is_gone: bool,
 }
 
 impl Failure {
     pub fn new(status: Status, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), hints: Vec::new(), place: None, report: None }
+        Self {
+            status,
+            message: message.into(),
+            hints: Vec::new(),
+            place: None,
+            report: None,
+            log: None,
+            is_gone: false,
+        }
     }
 
     pub fn input(message: impl Into<String>) -> Self {
@@ -86,7 +100,7 @@ impl Failure {
     }
 
     pub fn at(mut self, place: Option<Place>) -> Self {
-        self.place = self.place.or(place);
+        self.place = self.place.or(place.map(Box::new));
         self
     }
 
@@ -129,7 +143,7 @@ impl Failure {
             "message": self.message,
             "hints": self.hints,
             "file": self.place.as_ref().map(|place| &place.file.name),
-            "line": self.place.as_ref().map(Place::line),
+            "line": self.place.as_deref().map(Place::line),
         });
         document
     }

@@ -2,12 +2,14 @@
 
 mod arch;
 mod assemble;
+mod bisect;
 mod build;
 mod cli;
 mod commands;
 mod diagnose;
 mod digest;
 mod error;
+mod feeds;
 mod fetch;
 mod git;
 mod layout;

@@ -19,6 +19,10 @@ pub struct Patterns {
 impl Patterns {
     pub fn push(&mut self, pattern: &str) -> Result<(), Failure> {
         let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
+        if pattern.starts_with('/') {
+            return Err(Failure::input(format!("the pattern `{pattern}` can match nothing"))
+                .hint("write it from the top of the tree, with no `/` in front"));
+        }
         for glob in [pattern.to_owned(), format!("{pattern}/**")] {
             let glob = GlobBuilder::new(&glob).literal_separator(true).empty_alternates(true).build();
             self.globs.push(glob.map_err(|error| Failure::input(format!("bad pattern: {}", error.kind())))?);

@@ -26,11 +26,11 @@ pub struct Change {
 }
 
 impl Manifest {
-    /// `folders` has the content of each local source, and `outputs` that of each dependency, by name.
+    /// `contents` has the digest of each source that is being worked on, and `outputs` the digest of each dependency, by name.
     pub fn new(
         component: &Component,
         host: &Host,
-        folders: &BTreeMap<String, Digest>,
+        contents: &BTreeMap<String, Digest>,
         outputs: &BTreeMap<String, Digest>,
     ) -> Self {
         let mut manifest = Self::default();
@@ -46,8 +46,8 @@ impl Manifest {
             manifest.add(&format!("unpack.{name}"), json!(input.part));
             manifest.add(&format!("unpack.{name}.to"), json!(input.place));
         }
-        for (name, content) in folders {
-            manifest.add(&format!("source.{name}"), json!(format!("local files {content}")));
+        for (name, content) in contents {
+            manifest.add(&format!("source.{name}"), json!(format!("files {content}")));
         }
         let candidates = component.patches.iter().filter_map(|patch| Some((patch, patch.body.as_ref()?)));
         for (index, (patch, body)) in candidates.enumerate() {
@@ -80,6 +80,12 @@ impl Manifest {
             Value::String(text) => drop(self.0.insert(name.to_owned(), text)),
             other => drop(self.0.insert(name.to_owned(), other.to_string())),
         }
+    }
+
+    pub fn of_reused_tree(&self) -> Self {
+        let mut manifest = self.clone();
+        manifest.add("build-tree", json!("reused"));
+        manifest
     }
 
     pub fn key(&self) -> Digest {

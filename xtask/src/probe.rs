@@ -44,7 +44,14 @@ struct Question {
     pattern: Option<Text>,
 }
 
-pub fn facts(workspace: &Workspace, store: &Store, prefix: &Path, usage: &Usage, jobs: usize) -> Result<Facts> {
+pub fn facts(
+    workspace: &Workspace,
+    store: &Store,
+    prefix: &Path,
+    usage: &Usage,
+    jobs: usize,
+    wanted: impl Fn(&str) -> bool,
+) -> Result<Facts> {
     let questions: Questions = workspace.parse_named("file", FOLDER, &"facts".into())?;
     let no_sources = Sources::new();
     let mut scope = Scope::new(workspace, &no_sources, &[], &questions.vars, "../files");
@@ -56,7 +63,7 @@ pub fn facts(workspace: &Workspace, store: &Store, prefix: &Path, usage: &Usage,
         scope.files.insert(format!("probes/{name}"), workspace.read_named("probe", FOLDER, &name.as_str().into())?);
     }
     let mut waiting = Vec::new();
-    for (name, question) in &questions.fact {
+    for (name, question) in questions.fact.iter().filter(|(name, _)| wanted(name)) {
         let pattern = question
             .pattern
             .as_ref()

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use std::time::SystemTime;
+
 use anyhow::{Result, bail};
+use bytesize::ByteSize;
 
 use crate::arch::{self, Target};
 use crate::assemble::{self, Root, check};
@@ -12,6 +15,8 @@ use crate::build::{Builder, Done};
 use crate::cli::{Choice, Global, RootChoice};
 use crate::digest::Digest;
 use crate::error::Failure;
+use crate::feeds::entry::{Entry, Handle};
+use crate::feeds::{self, Feed, Lean};
 use crate::fetch::Fetcher;
 use crate::fetch::mirrors::Mirrors;
 use crate::fetch::repository::find_revision;
@@ -31,6 +36,7 @@ pub struct Session {
     pub config: Config,
     pub fetcher: Fetcher,
     pub budget: Budget,
+    pub size_budget: Option<ByteSize>,
     pub use_sandbox: bool,
     pub json: bool,
 }
@@ -74,7 +80,13 @@ impl Session {
         let fetcher = Fetcher::new(Store { cache: Cache::at(&folder)? }, Mirrors::new(&config)?, global.offline);
         let use_sandbox = !global.no_sandbox && config.sandbox.unwrap_or(true);
         let budget = Budget::of_this_machine(global.jobs.map(usize::from));
-        Ok(Self { workspace, config, fetcher, budget, use_sandbox, json: global.json })
+        let configured = config
+            .budget
+            .as_ref()
+            .map(|size| size.parse().map_err(|error: String| size.error(error).hint("write it as in `100GB`")));
+        let size_budget = global.budget.or(configured.transpose()?);
+        fetcher.store.cache.announce_use()?;
+        Ok(Self { workspace, config, fetcher, budget, size_budget, use_sandbox, json: global.json })
     }
 
     pub fn store(&self) -> &Store {
@@ -103,30 +115,70 @@ impl Session {
         })
     }
 
-    /// Resolves the choice, narrowed to the components `only` if any are named, and says what it came to.
-    pub fn choose(&self, choice: &Choice, only: &[String]) -> Result<Chosen> {
-        self.choose_from(Toolchain::load(&self.workspace, &self.reference(choice)?)?, choice, only)
+    pub fn feed(&self, reference: &str, choice: &Choice) -> Result<Feed> {
+        Feed::open(&self.workspace, &self.fetcher, reference, &self.targets(choice)?)
     }
 
-    pub fn choose_from(&self, mut toolchain: Toolchain, choice: &Choice, only: &[String]) -> Result<Chosen> {
+    pub fn feed_entry<'a>(&'a self, feed: &'a Feed, entry: &'a Entry) -> Handle<'a> {
+        Handle { workspace: &self.workspace, fetcher: &self.fetcher, feed, entry }
+    }
+
+    /// Hands the chosen entry of a feed to `work`, if that is what was chosen.
+    fn with_feed_entry<T>(&self, choice: &Choice, work: impl FnOnce(Handle) -> Result<T>) -> Result<Option<T>> {
+        let reference = self.reference(choice)?;
+        let Some((feed, entry)) = feeds::split_reference(&reference) else { return Ok(None) };
+        let feed = self.feed(feed, choice)?;
+        work(self.feed_entry(&feed, &feed.entries[feed.select(entry, Lean::Earlier)?])).map(Some)
+    }
+
+    pub fn toolchain(&self, choice: &Choice) -> Result<Toolchain> {
+        let entry = self.with_feed_entry(choice, |entry| entry.toolchain(!choice.only_looking))?;
+        entry.map_or_else(|| Toolchain::load(&self.workspace, &self.reference(choice)?), Ok)
+    }
+
+    /// The chosen root, if it is installed already and is used where it is.
+    pub fn foreign_root(&self, choice: &RootChoice) -> Result<Option<PathBuf>> {
+        match &choice.root {
+            Some(root) => Ok(Some(root.clone())),
+            None => Ok(self.with_feed_entry(&choice.choice, |handle| Ok(handle.entry.install().cloned()))?.flatten()),
+        }
+    }
+
+    /// Resolves the choice, narrowed to the components `only` if any are named, and says what it came to.
+    pub fn choose(&self, choice: &Choice, only: &[String]) -> Result<Chosen> {
+        self.choose_from(self.toolchain(choice)?, choice, only)
+    }
+
+    pub fn choose_from(&self, toolchain: Toolchain, choice: &Choice, only: &[String]) -> Result<Chosen> {
+        if choice.source.iter().any(|text| !names_a_folder(text)) {
+            // Looking up a revision uses the network, which comes after every check of the input.
+            self.resolve(toolchain.clone(), choice, only)?;
+        }
+        let choice = Choice { overrides: self.overrides(choice, &toolchain)?, ..choice.clone() };
+        let chosen = self.resolve(toolchain, &choice, only)?;
+        resolve::check_overrides_have_effect(&chosen.resolved, &choice.overrides)?;
+        progress::note(chosen.describe());
+        Ok(chosen)
+    }
+
+    pub fn overrides(&self, choice: &Choice, toolchain: &Toolchain) -> Result<BTreeMap<String, Override>> {
+        choice.source.iter().map(|text| self.parse_override(text, toolchain)).collect()
+    }
+
+    /// Takes the sources from `choice.overrides`, and says nothing.
+    pub fn resolve(&self, mut toolchain: Toolchain, choice: &Choice, only: &[String]) -> Result<Chosen> {
         let added: Vec<Text> =
             choice.also.iter().filter(|name| !toolchain.components.contains(name)).cloned().collect();
         toolchain.components.extend(added.iter().cloned());
-        let mut request = Request {
+        let request = Request {
             targets: self.targets(choice)?,
             variants: choice.variant.clone(),
             prebuilt: choice.prebuilt.clone(),
             host: choice.host.clone(),
             defines: parse_defines(&choice.define)?,
             debug: choice.debug.clone(),
-            overrides: BTreeMap::new(),
+            overrides: choice.overrides.clone(),
         };
-        if choice.source.iter().any(|text| !names_a_folder(text)) {
-            // Looking up a revision uses the network, which comes after every check of the input.
-            resolve::resolve(&self.workspace, toolchain.clone(), &request)?;
-        }
-        request.overrides =
-            choice.source.iter().map(|text| self.parse_override(text, &toolchain)).collect::<Result<_>>()?;
         let mut resolved = resolve::resolve(&self.workspace, toolchain, &request)?;
         if !only.is_empty() {
             resolved.narrow_to(only)?;
@@ -148,7 +200,6 @@ impl Session {
         if root_suffix.len() > 60 {
             root_suffix = format!("-{}", Digest::of(&root_suffix).short());
         }
-        progress::note(describe(&resolved));
         Ok(Chosen { resolved, label: words.join("-"), root_suffix, keep_trees: choice.keep_trees })
     }
 
@@ -160,10 +211,7 @@ impl Session {
         let source = pinned.get(name).ok_or_else(|| Failure::unknown("source", name, pinned.keys()))?;
         if names_a_folder(text) {
             // No shell expands a tilde after `NAME=` in an argument that it does not take for an assignment.
-            let folder = value
-                .strip_prefix("~/")
-                .zip(std::env::home_dir())
-                .map_or(PathBuf::from(value), |(rest, home)| home.join(rest));
+            let folder = Text::from(value).path_from_its_file();
             let folder =
                 fs_err::canonicalize(folder).map_err(|error| Failure::input(format!("`--source {text}`: {error}")))?;
             return Ok((name.to_owned(), Override::Folder(folder)));
@@ -176,7 +224,7 @@ impl Session {
         };
         let hash = self.fetcher.unless_unreachable(text, find_revision(&self.fetcher, &url, value))?;
         let submodules = matches!(&source.origin, Origin::Git(commit) if commit.submodules);
-        Ok((name.to_owned(), Override::Commit(Commit { url, hash, submodules })))
+        Ok((name.to_owned(), Override::Pin(Origin::Git(Commit { url, hash, submodules }))))
     }
 
     pub fn builder<'a>(&'a self, chosen: &'a Chosen) -> Builder<'a> {
@@ -196,7 +244,7 @@ impl Session {
     }
 
     pub fn ready_root(&self, choice: &RootChoice, purpose: Purpose) -> Result<Ready> {
-        if let Some(root) = &choice.root {
+        if let Some(root) = self.foreign_root(choice)? {
             let prefix = fs_err::canonicalize(root).map_err(|error| Failure::input(format!("`--root`: {error}")))?;
             let usage = Usage::of_foreign_root(&self.workspace, &self.targets(&choice.choice)?)?;
             let folders = usage.folders("PATH", &prefix);
@@ -239,11 +287,30 @@ impl Session {
         if !usage.checks.is_empty() {
             check::system_path()?;
         }
-        let builder = self.builder(chosen);
+        let (builder, began) = (self.builder(chosen), SystemTime::now());
         let done = builder.build(|_| true)?;
         let root = assemble::assemble(self.store(), &done, usage, &prefix)?;
         check::run_all(&builder, usage, &root)?;
+        if done.values().any(|finished| finished.is_new) {
+            self.hold_to_budget(began)?;
+        }
         Ok((done, root))
+    }
+
+    /// Evicts down to the user's budget, if there is one and no other run uses the cache.
+    pub fn hold_to_budget(&self, spared_since: SystemTime) -> Result<()> {
+        let Some(ByteSize(budget)) = self.size_budget else { return Ok(()) };
+        // Files are stamped by a coarser clock than ours.
+        let spared_since = spared_since - std::time::Duration::from_millis(20);
+        let eviction = self.store().cache.alone(false, || self.store().evict(budget, spared_since, false))?;
+        if let Some(eviction) = eviction.filter(|eviction| eviction.after < eviction.before) {
+            self.fetcher.forget();
+            progress::note(format!(
+                "freed {} to keep the cache within its budget",
+                indicatif::HumanBytes(eviction.before - eviction.after)
+            ));
+        }
+        Ok(())
     }
 }
 
@@ -266,22 +333,25 @@ fn parse_defines(options: &[String]) -> Result<BTreeMap<String, BTreeMap<String,
     Ok(defines)
 }
 
-fn describe(resolved: &Resolved) -> String {
-    let mut line = format!("toolchain {}", resolved.toolchain.name);
-    if !resolved.targets.is_empty() {
-        line += &format!(" for {}", arch::joined(&resolved.targets, ", "));
+impl Chosen {
+    pub fn describe(&self) -> String {
+        let resolved = &self.resolved;
+        let mut line = format!("toolchain {}", resolved.toolchain.name);
+        if !resolved.targets.is_empty() {
+            line += &format!(" for {}", arch::joined(&resolved.targets, ", "));
+        }
+        let variants = resolved.variants.iter().map(|name| format!(", variant {name}"));
+        let prebuilt = resolved
+            .components
+            .iter()
+            .filter(|component| component.prebuilt)
+            .map(|component| format!(", prebuilt {}", component.name));
+        let overridden = resolved
+            .sources
+            .values()
+            .filter(|source| source.overridden)
+            .map(|source| format!(", {} from {}", source.name, source.origin.pin()));
+        line.extend(variants.chain(prebuilt).chain(overridden));
+        line + &format!(", host tools {}", resolved.host.name)
     }
-    let variants = resolved.variants.iter().map(|name| format!(", variant {name}"));
-    let prebuilt = resolved
-        .components
-        .iter()
-        .filter(|component| component.prebuilt)
-        .map(|component| format!(", prebuilt {}", component.name));
-    let overridden = resolved
-        .sources
-        .values()
-        .filter(|source| source.overridden)
-        .map(|source| format!(", {} from {}", source.name, source.origin.pin()));
-    line.extend(variants.chain(prebuilt).chain(overridden));
-    line + &format!(", host tools {}", resolved.host.name)
 }

@@ -36,9 +36,12 @@ pub fn run_all(builder: &Builder, usage: &Usage, root: &Root) -> Result<()> {
     let targets = crate::arch::joined(&builder.resolved.targets, ",");
     let pass_file =
         |check: &Check| cache.internal(format!("checks/{}", Digest::of_json(&(root.digest, &targets, check))));
-    let pending: Vec<&Check> = usage.checks.iter().filter(|check| !pass_file(check).exists()).collect();
-    let run_one =
-        |check: &&Check| run(builder, usage, root, check).and_then(|()| write_atomically(&pass_file(check), b""));
+    // What an edited root does says nothing about the one that was assembled.
+    let pending: Vec<&Check> = usage.checks.iter().filter(|check| root.edited || !pass_file(check).exists()).collect();
+    let run_one = |check: &&Check| {
+        run(builder, usage, root, check)
+            .and_then(|()| if root.edited { Ok(()) } else { write_atomically(&pass_file(check), b"") })
+    };
     parallel::map(&pending, builder.budget.jobs, run_one).into_iter().collect()
 }
 

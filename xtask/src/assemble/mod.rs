@@ -16,12 +16,10 @@ use crate::progress::{self, Task};
 use crate::resolve::usage::Usage;
 use crate::store::Store;
 use crate::store::cache::{self, read_json, write_json};
-use crate::store::checkout::{Checkout, Method};
+use crate::store::checkout::{Checkout, Method, ROOT_STATE};
 use crate::store::tree::Role;
 
 pub const ACTIVATION_SCRIPT: &str = "activate";
-/// Inside the root, so that it still knows its own files after it is moved or the cache is gone.
-const STATE_FOLDER: &str = ".gfxforge/v1";
 
 pub struct Root {
     pub prefix: PathBuf,
@@ -34,7 +32,7 @@ pub struct Root {
 /// Refuses a folder that holds something which we did not assemble.
 pub fn check_prefix(prefix: &Path) -> Result<()> {
     let is_empty = std::fs::read_dir(prefix).map_or(!prefix.exists(), |mut entries| entries.next().is_none());
-    if !is_empty && !prefix.join(STATE_FOLDER).is_dir() {
+    if !is_empty && !prefix.join(ROOT_STATE).is_dir() {
         bail!(
             Failure::input(format!(
                 "{} is not empty, and is not a toolchain that this version of gfxforge assembled",
@@ -46,6 +44,19 @@ pub fn check_prefix(prefix: &Path) -> Result<()> {
     Ok(())
 }
 
+/// For a root that belongs to us alone, where whatever a test has changed is put back.
+pub fn assemble_scratch(store: &Store, done: &Done, usage: &Usage, prefix: &Path) -> Result<Root> {
+    let checkout = Checkout::of_root(prefix)?;
+    let edited = checkout.drift().edited;
+    let is_foreign =
+        |path: &String| edited.contains(path) || (checkout.written(path).is_none() && !path.starts_with(ROOT_STATE));
+    crate::store::list_files(prefix)?
+        .iter()
+        .filter(|path| is_foreign(path))
+        .try_for_each(|path| cache::remove(&prefix.join(path)))?;
+    assemble(store, done, usage, prefix)
+}
+
 pub fn assemble(store: &Store, done: &Done, usage: &Usage, prefix: &Path) -> Result<Root> {
     let outputs: BTreeMap<String, Digest> =
         done.iter().map(|(name, finished)| (name.clone(), finished.digest)).collect();
@@ -54,9 +65,10 @@ pub fn assemble(store: &Store, done: &Done, usage: &Usage, prefix: &Path) -> Res
     let mut root = Root { prefix: prefix.to_owned(), edited: false, digest: Digest::of_json(&(&outputs, &generated)) };
 
     check_prefix(prefix)?;
-    let state = cache::created(prefix.join(STATE_FOLDER))?;
+    let state = cache::created(prefix.join(ROOT_STATE))?;
     let _lock = cache::lock(&state.join("lock"), "assembling the same root")?;
-    let mut checkout = Checkout::open(prefix.to_owned(), state.join("files.json"))?;
+    let mut checkout = Checkout::of_root(prefix)?;
+    cache::mark_used(&state);
     let drift = checkout.drift();
     if read_json(&state.join("digest.json"))? != Some(root.digest) || !drift.missing.is_empty() {
         let _task = Task::start("root", "assembling");

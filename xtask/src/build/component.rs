@@ -91,7 +91,7 @@ impl<'a> Job<'a> {
         if let Err(error) = job.configure() {
             progress::warn(format!("{error:#}"));
         }
-        job.tree().set_incremental()?;
+        job.tree().set_entered()?;
         job.hand_over()?;
         Ok(job)
     }
@@ -149,12 +149,12 @@ impl<'a> Job<'a> {
         let settled_inputs: Vec<String> = component
             .inputs
             .iter()
-            .filter(|input| !input.is_being_worked_on())
+            .filter(|input| !input.source.is_being_worked_on())
             .map(|input| input.source.origin.pin())
             .collect();
         let configuration =
             (&self.steps.configuration, &files, self.builder.resolved.host.digest(), outputs, settled_inputs);
-        let lineage = Lineage { configuration: Digest::of_json(&configuration), contents: sources.digest() };
+        let lineage = Lineage::new(Digest::of_json(&configuration), &sources);
         if purpose == Purpose::Build || !self.tree().serves(&lineage)? {
             self.rescue_edits()?;
             self.tree().adopt(lineage, purpose == Purpose::ByHand || self.builder.works_incrementally(component))?;
@@ -167,7 +167,7 @@ impl<'a> Job<'a> {
 
     /// The sources are about to be put back to the pin, so what a user changed in them is saved first.
     fn rescue_edits(&self) -> Result<()> {
-        for (place, text) in self.tree().edits()? {
+        for (place, text) in self.tree().edits(&self.component.inputs)? {
             let file = self.builder.store().cache.root.join(format!(
                 "edits/{}-{}.patch",
                 place.replace('/', "-"),
@@ -200,8 +200,10 @@ impl<'a> Job<'a> {
         };
         let words = |probe: &str| [compiler.clone(), vec![format!("{}/probes/{probe}", layout::WORK)]].concat();
         self.run(&words(CONTROL))?;
+        // A probe's errors are answers, and in the build's own log they would pass for its first failure.
+        let mut log = Log::create(self.log.path.with_extension("probes.log"))?;
         for probe in component.probes.keys() {
-            let status = self.try_run(&words(probe))?;
+            let status = log.run(&self.command(&words(probe))?, probe, &self.task)?;
             match process::exit_code(status) {
                 0 => drop(compiling.insert(probe.clone())),
                 1 => {}
@@ -219,12 +221,8 @@ impl<'a> Job<'a> {
         self.site.command(words, &self.steps.configuration.env, &self.workshop.jobs.fifo)
     }
 
-    fn try_run(&mut self, words: &[String]) -> Result<std::process::ExitStatus> {
-        self.log.run(&self.command(words)?, &Command::new(words).to_string(), &self.task)
-    }
-
     fn run(&mut self, words: &[String]) -> Result<()> {
-        let status = self.try_run(words)?;
+        let status = self.log.run(&self.command(words)?, &Command::new(words).to_string(), &self.task)?;
         if !status.success() {
             let diagnosis = self.log.diagnosis(Some(&self.site.folder))?;
             let disk_is_full = diagnosis.contains("No space left on device");
@@ -247,7 +245,7 @@ impl<'a> Job<'a> {
         }
         if !self.tree().is_configured()? {
             self.task.stage("configuring");
-            // A failed attempt leaves cached answers that would outlive their cause.
+            // Its answers and defaults would outlive their causes. The objects stay.
             cache::remove(&self.site.folder.join("build/CMakeCache.txt"))?;
             let mut words: Vec<String> =
                 ["cmake", "-G", "Ninja", "-S", &steps.configuration.project, "-B", layout::BUILD]
@@ -329,12 +327,13 @@ impl<'a> Job<'a> {
 
     fn explain(&self, error: anyhow::Error) -> anyhow::Error {
         let name = &self.component.name;
-        let failure = Failure::of(&error.context(format!("{name} failed")))
+        let mut failure = Failure::of(&error.context(format!("{name} failed")))
             .hint(format!("the log is {}", self.log.path.display()))
             .hint(format!(
                 "the tree is kept in {}; `gfxforge shell {name}` with the same options enters it",
                 self.site.home.display()
             ));
+        failure.log = Some(self.log.path.as_path().into());
         let resolved = self.builder.resolved;
         let offers = resolved.toolchain.variant.iter().filter(|(variant, declared)| {
             !resolved.variants.contains(variant.as_str())

@@ -3,6 +3,7 @@
 
 mod compile_commands;
 pub mod component;
+mod diff;
 pub mod jobs;
 pub mod log;
 pub mod output;
@@ -30,7 +31,6 @@ use crate::plan::Manifest;
 use crate::progress;
 use crate::resolve::Resolved;
 use crate::resolve::component::Component;
-use crate::store::cache::{read_json, write_json};
 use crate::store::{PatchRecord, Provenance, Record, Store};
 
 pub struct Builder<'a> {
@@ -64,6 +64,9 @@ pub struct Finished {
     pub key: Digest,
     pub digest: Digest,
     pub outcome: Outcome,
+    /// Whether this run put it into the store.
+    #[serde(skip)]
+    pub is_new: bool,
     pub size: u64,
     pub patches: Vec<PatchRecord>,
     pub provenance: Provenance,
@@ -82,8 +85,9 @@ pub struct Survey {
 impl Finished {
     fn new(component: &Component, record: Record, outcome: Outcome) -> Self {
         let Record { digest, size, patches, provenance, manifest, .. } = record;
+        let is_new = outcome == Outcome::Built;
         let outcome = if component.prebuilt { Outcome::Prebuilt } else { outcome };
-        Self { name: component.name.clone(), key: manifest.key(), digest, outcome, size, patches, provenance }
+        Self { name: component.name.clone(), key: manifest.key(), digest, outcome, is_new, size, patches, provenance }
     }
 }
 
@@ -97,16 +101,42 @@ impl Builder<'_> {
         &self.fetcher.store
     }
 
+    /// A source that is being worked on enters by its content, so that an edit or a commit which the recipe does not see
+    /// rebuilds nothing. Only for those is anything read or fetched.
     pub fn manifest(&self, component: &Component, outputs: &BTreeMap<String, Digest>) -> Result<Manifest> {
-        let mut folders = BTreeMap::new();
-        for need in patch::needs(component)?.iter().filter(|need| need.source.is_local()) {
-            let content = self.fetcher.tree(need)?.digest();
-            folders
+        let mut needs = patch::needs(component)?;
+        needs.retain(|need| need.source.is_being_worked_on());
+        self.fetcher.prepare(&needs)?;
+        let mut contents = BTreeMap::new();
+        for need in &needs {
+            let content = Digest::of_json(&(
+                self.fetcher.tree(need)?.digest(),
+                patch::history_answers(self.fetcher, component, need.source)?,
+            ));
+            contents
                 .entry(need.source.name.clone())
                 .and_modify(|all| *all = Digest::of_json(&(*all, content)))
                 .or_insert(content);
         }
-        Ok(Manifest::new(component, &self.resolved.host, &folders, outputs))
+        Ok(Manifest::new(component, &self.resolved.host, &contents, outputs))
+    }
+
+    /// A key of all the inputs, in which each dependency stands for its own inputs, so that it needs no build.
+    pub fn input_key(&self) -> Result<Digest> {
+        let mut keys: BTreeMap<String, Digest> = BTreeMap::new();
+        for component in &self.resolved.components {
+            let dependencies = component.all_depends.iter().map(|name| (name.clone(), keys[name])).collect();
+            keys.insert(component.name.clone(), self.manifest(component, &dependencies)?.key());
+        }
+        Ok(Digest::of_json(&keys))
+    }
+
+    /// What was built in a reused tree is kept apart, and serves only runs that would reuse a tree themselves.
+    fn stored(&self, component: &Component, manifest: &Manifest) -> Result<Option<Record>> {
+        match self.store().record(manifest.key())? {
+            None if self.works_incrementally(component) => self.store().record(manifest.of_reused_tree().key()),
+            clean => Ok(clean),
+        }
     }
 
     pub fn survey(&self) -> Result<Survey> {
@@ -114,7 +144,7 @@ impl Builder<'_> {
         for component in &self.resolved.components {
             let Some(outputs) = outputs_for(component, &survey.done) else { continue };
             let manifest = self.manifest(component, &outputs)?;
-            if let Some(record) = self.store().record(manifest.key())? {
+            if let Some(record) = self.stored(component, &manifest)? {
                 survey.done.insert(component.name.clone(), Finished::new(component, record, Outcome::Cached));
             }
             survey.manifests.insert(component.name.clone(), manifest);
@@ -132,7 +162,10 @@ impl Builder<'_> {
             .filter(|component| wanted(component) && !done.contains_key(&component.name))
             .collect();
         let result = self.prepare(&pending).and_then(|()| self.schedule(pending, &mut done));
-        self.remember_keys(&done)?;
+        self.store().remember_keys(
+            &self.resolved.toolchain.name,
+            done.values().map(|finished| (finished.name.clone(), finished.key)),
+        )?;
         match result {
             Ok(()) => Ok(done),
             Err(error) => {
@@ -241,7 +274,7 @@ impl Builder<'_> {
     ) -> Result<Option<Finished>> {
         let (store, manifest) = (self.store(), self.manifest(component, outputs)?);
         let _lock = store.cache.lock(&manifest.key().to_string(), &format!("building {}", component.name))?;
-        if let Some(record) = store.record(manifest.key())? {
+        if let Some(record) = self.stored(component, &manifest)? {
             return Ok(Some(Finished::new(component, record, Outcome::Cached)));
         }
         let workshop = (component.kind != Kind::Copy).then(|| self.workshop()).transpose()?;
@@ -256,6 +289,7 @@ impl Builder<'_> {
             None => component::copy(self, component)?,
         };
         let seconds = started.elapsed().as_secs_f64();
+        let manifest = if built.provenance.incremental { manifest.of_reused_tree() } else { manifest };
         let record = Record {
             component: component.name.clone(),
             digest: store.add_tree(&built.output)?,
@@ -276,35 +310,16 @@ impl Builder<'_> {
 
     /// Whether the component's tree is kept and reused, because it is being worked on.
     pub fn works_incrementally(&self, component: &Component) -> bool {
-        self.keep_trees || component.debug || component.inputs.iter().any(|input| input.is_being_worked_on())
+        self.keep_trees || component.debug || component.inputs.iter().any(|input| input.source.is_being_worked_on())
     }
 
     /// The component's build tree, if one was kept: the latest, should there be one with a sandbox and one without.
     pub fn kept_tree(&self, component: &Component) -> Option<std::path::PathBuf> {
-        let homes = Sandbox::possible_tree_folders(&self.store().cache)
-            .map(|trees| trees.join(self.label).join(&component.name));
+        let homes = self.store().cache.tree_folders().map(|trees| trees.join(self.label).join(&component.name));
         homes
             .into_iter()
             .filter_map(|home| Some((home.join("state").metadata().ok()?.modified().ok()?, home)))
             .max()
             .map(|(_, home)| home)
-    }
-
-    fn latest_keys_file(&self) -> std::path::PathBuf {
-        self.store().cache.internal(format!("latest/{}.json", self.resolved.toolchain.name))
-    }
-
-    /// The key that each component had when this toolchain was last built, with whatever options.
-    pub fn latest_keys(&self) -> Result<BTreeMap<String, Digest>> {
-        Ok(read_json(&self.latest_keys_file())?.unwrap_or_default())
-    }
-
-    fn remember_keys(&self, done: &Done) -> Result<()> {
-        let mut keys = self.latest_keys()?;
-        let changed = done
-            .values()
-            .filter(|finished| keys.insert(finished.name.clone(), finished.key) != Some(finished.key))
-            .count();
-        if changed > 0 { write_json(&self.latest_keys_file(), &keys) } else { Ok(()) }
     }
 }

@@ -30,6 +30,9 @@ pub fn shape(store: &Store, installed: Tree, rules: &OutputRules, root: &str) ->
     let mut tree = Tree::default();
     for (path, entry) in installed.0.into_iter().filter(|(path, _)| rules.keeps(path)) {
         let moved = rules.moved(&path);
+        if moved.is_empty() {
+            bail!(Failure::input(format!("`output.move` gives the file `{path}` no name")));
+        }
         if tree.0.insert(moved.clone(), entry.clone()).is_some_and(|other| other != entry) {
             bail!(Failure::failed(format!("`output.move` puts two different files at `{moved}`")));
         }
@@ -84,7 +87,17 @@ fn replace_in(store: &Store, entry: &mut Entry, from: &Regex, to: &str) -> Resul
 }
 
 pub fn check_files(store: &Store, output: &Tree, expect: &Expectations) -> Result<()> {
-    let absent = expect.files.iter().filter(|pattern| !output.0.keys().any(|path| pattern.matches(path)));
+    let is_folder = |path: String| output.0.keys().any(|inner| patterns::below(inner, &path).is_some());
+    let leads_somewhere = |path: &str| match &output.0[path].node {
+        Node::Link(target) => {
+            output.file(path).is_some() || tree::link_destination(path, target).is_some_and(is_folder)
+        }
+        Node::File(_) => true,
+    };
+    let absent = expect
+        .files
+        .iter()
+        .filter(|pattern| !output.0.keys().any(|path| pattern.matches(path) && leads_somewhere(path)));
     let mut unmet: Vec<String> = absent.map(|pattern| format!("no file matches `{pattern}`")).collect();
     for (path, symbols) in &expect.symbols {
         let Some(blob) = output.file(path) else {

@@ -1,22 +1,20 @@
-//! Applies patches to trees with `git apply`, which allows no fuzz. The work is done on copies of just the files that a
-//! patch touches, so a conflict leaves the source as it was.
+//! Decides which of a component's patches are needed, and applies them in order.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 
+use super::diff::Diff;
 use crate::error::Failure;
 use crate::fetch::repository::Repository;
 use crate::fetch::{Fetcher, Need, folder};
-use crate::patterns::{self, Part};
+use crate::patterns::Part;
 use crate::resolve::component::{Component, Input};
 use crate::resolve::conditions::Open;
 use crate::resolve::patches::{Body, Patch};
-use crate::resolve::sources::{Origin, Source};
-use crate::store::checkout::write_tree;
+use crate::resolve::sources::{Commit, Origin, Source};
 use crate::store::tree::Tree;
 use crate::store::{PatchOutcome, PatchRecord, Store, cache};
-use crate::{git, progress};
 
 /// A component's sources by name, and what became of each patch that has been decided.
 #[derive(Default)]
@@ -85,31 +83,41 @@ pub fn try_all(fetcher: &Fetcher, component: &Component, probes: Probes) -> Resu
         }
         patched.sources.insert(input.source.name.clone(), Tree::clone(&tree));
     }
-    let mut unsettled_files = BTreeSet::new();
+    let mut series = Vec::new();
     for patch in &component.patches {
         let (Some(body), Some(input)) =
             (&patch.body, component.inputs.iter().find(|input| input.source.name == patch.source))
         else {
             continue;
         };
-        let mut record = |outcome| patched.records.push(PatchRecord { name: patch.name.clone(), outcome });
         let need = judge(fetcher, patch, &input.source, probes)?;
-        if need == Necessity::No {
+        let diff =
+            (need != Necessity::No).then(|| Diff::read(text_of(fetcher, body)?, patch, &input.part)).transpose()?;
+        series.push((patch, &input.source, need, diff));
+    }
+    let mut unsettled_files = BTreeSet::new();
+    for (index, (patch, source, need, diff)) in series.iter().enumerate() {
+        let mut record = |outcome| patched.records.push(PatchRecord { name: patch.name.clone(), outcome });
+        let Some(diff) = diff else {
             record(PatchOutcome::NotNeeded);
             continue;
-        }
-        let diff = Diff::read(text_of(fetcher, body)?, patch)?;
-        let touched = || diff.paths.iter().map(|path| (&patch.source, path.clone()));
-        if need == Necessity::Later || touched().any(|file| unsettled_files.contains(&file)) {
+        };
+        let touched = || diff.used.iter().map(|path| (&patch.source, path));
+        if *need == Necessity::Later || touched().any(|file| unsettled_files.contains(&file)) {
             unsettled_files.extend(touched());
             continue;
         }
         let tree = patched.sources.get_mut(&patch.source).context("every input was read above")?;
-        match diff.apply(&fetcher.store, tree, &input.part, patch.top.as_deref())? {
+        let later = series[index + 1..]
+            .iter()
+            .filter(|(other, ..)| other.source == patch.source)
+            .filter_map(|(.., diff)| diff.as_ref());
+        match diff.apply(&fetcher.store, tree)? {
             Ok(outcome) => record(outcome),
-            Err(_) if need == Necessity::IfItFits => record(PatchOutcome::NotNeeded),
+            Err(_) if is_beneath(&fetcher.store, diff, later, tree.clone())? => record(PatchOutcome::AlreadyUpstream),
+            Err(_) if *need == Necessity::IfItFits => record(PatchOutcome::NotNeeded),
             Err(complaint) => {
-                let Source { name, version, origin, .. } = &input.source;
+                let Source { name, version, origin, .. } = source;
                 let version = version.as_ref().map_or(String::new(), |version| format!(" {version}"));
                 let conflict = format!(
                     "the patch {} does not apply to {name}{version} ({})\n{complaint}",
@@ -121,6 +129,19 @@ pub fn try_all(fetcher: &Fetcher, component: &Component, probes: Probes) -> Resu
         }
     }
     Ok(patched)
+}
+
+/// Whether the source has the change after all, hidden by later patches that it has too.
+fn is_beneath<'a>(
+    store: &Store,
+    diff: &Diff,
+    later: impl DoubleEndedIterator<Item = &'a Diff>,
+    mut tree: Tree,
+) -> Result<bool> {
+    for other in later.rev() {
+        other.undo(store, &mut tree)?;
+    }
+    Ok(!diff.used.is_empty() && diff.undo(store, &mut tree)?)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -150,11 +171,30 @@ fn judge(fetcher: &Fetcher, patch: &Patch, source: &Source, probes: Probes) -> R
     Ok(necessity)
 }
 
+/// What the history of `source` says to the commit ranges of the component's patches.
+pub fn history_answers(fetcher: &Fetcher, component: &Component, source: &Source) -> Result<Vec<Option<bool>>> {
+    let open = component
+        .patches
+        .iter()
+        .filter(|patch| patch.source == source.name && patch.body.is_some())
+        .flat_map(|patch| &patch.verdict.open);
+    open.filter_map(|open| {
+        if let Open::HasCommit { commit, .. } = open { Some(has_commit(fetcher, source, commit)) } else { None }
+    })
+    .collect()
+}
+
 fn has_commit(fetcher: &Fetcher, source: &Source, commit: &str) -> Result<Option<bool>> {
     match &source.origin {
         Origin::Git(pin) => {
             let answer = Repository::history(fetcher, &pin.url)?.is_ancestor(commit, &pin.hash);
             fetcher.unless_unreachable(&format!("the history of {}", source.name), answer).map(Some)
+        }
+        Origin::Merge(commits) => {
+            let in_parent = |parent: &Commit| {
+                has_commit(fetcher, &Source::whole(&source.name, Origin::Git(parent.clone())), commit)
+            };
+            Ok(in_parent(&commits[1])?.max(in_parent(&commits[2])?))
         }
         Origin::Folder(folder) => folder::has_commit(folder, commit),
         Origin::Archive(_) | Origin::Conda(_) => Ok(None),
@@ -176,103 +216,5 @@ fn text_of(fetcher: &Fetcher, body: &Body) -> Result<Vec<u8>> {
             }
             Ok(fs_err::read(kept)?)
         }
-    }
-}
-
-struct Diff {
-    text: Vec<u8>,
-    strip: String,
-    /// Every path that it reads or writes.
-    paths: BTreeSet<String>,
-}
-
-impl Diff {
-    fn read(mut text: Vec<u8>, patch: &Patch) -> Result<Self> {
-        // Editors drop the last newline, and git calls that a corrupt patch.
-        if !text.ends_with(b"\n") {
-            text.push(b'\n');
-        }
-        let mut diff = Self { text, strip: format!("-p{}", patch.strip), paths: BTreeSet::new() };
-        for direction in ["--no-reverse", "--reverse"] {
-            let listing = git::standalone("/".as_ref(), ["apply", "--numstat", "-z", &diff.strip, direction])
-                .input(diff.text.clone())
-                .read();
-            let listing = listing.map_err(|error| Failure::input(format!("{} is not a patch: {error}", patch.name)))?;
-            for record in git::records(&listing) {
-                let path = record.splitn(3, '\t').last().and_then(patterns::normalize);
-                diff.paths.insert(
-                    path.ok_or_else(|| Failure::input(format!("the patch {} reaches outside its source", patch.name)))?,
-                );
-            }
-        }
-        Ok(diff)
-    }
-
-    /// The inner error is git's account of a conflict.
-    fn apply(
-        &self,
-        store: &Store,
-        tree: &mut Tree,
-        part: &Part,
-        top: Option<&str>,
-    ) -> Result<Result<PatchOutcome, String>> {
-        let inside = |path| patterns::below(path, top.unwrap_or_default());
-        // A borrowed commit often changes tests too, which the recipe does not unpack.
-        let (used, unused): (Vec<&String>, Vec<&String>) =
-            self.paths.iter().partition(|path| inside(path).is_some_and(|inner| part.selects(inner)));
-        if used.is_empty() {
-            let complaint =
-                || format!("  it changes only files that the recipe does not unpack: {}", progress::some_of(&unused));
-            return Ok(top.map(|_| PatchOutcome::NotNeeded).ok_or_else(complaint));
-        }
-        let scratch = store.cache.scratch_folder()?;
-        let source = scratch.path().join(top.unwrap_or_default());
-        let touched = used.iter().filter_map(|path| tree.0.get_key_value(inside(path)?));
-        let touched = Tree(touched.map(|(path, entry)| (path.clone(), entry.clone())).collect());
-        write_tree(store, &touched, &source)?;
-        let apply = |options: &[&str]| {
-            let excluded = unused.iter().map(|path| format!("--exclude={}", globset::escape(path)));
-            git::standalone(scratch.path(), ["apply", "--whitespace=nowarn", &self.strip])
-                .args(excluded)
-                .args(options)
-                .input(self.text.clone())
-                .output()
-        };
-        let forward = apply(&["--verbose"])?;
-        if forward.status.success() {
-            tree.0.retain(|path, _| !touched.0.contains_key(path));
-            tree.0.extend(store.absorb(&source, |_| true)?.0);
-            return Ok(Ok(PatchOutcome::Applied));
-        }
-        if apply(&["--reverse", "--check"])?.status.success() {
-            return Ok(Ok(PatchOutcome::AlreadyUpstream));
-        }
-        let complaint = String::from_utf8_lossy(&forward.stderr);
-        let lines = complaint
-            .lines()
-            .filter(|line| !line.starts_with("Checking patch") && !line.ends_with("patch does not apply"));
-        let reworded = lines.map(|line| {
-            line.replace("error: patch failed:", "the hunk that fails is at")
-                .replace("error: while searching for:", "the source lacks these lines:")
-        });
-        Ok(Err(reworded
-            .take(30)
-            .map(|line| format!("  {}", line.trim_start_matches("error: ")))
-            .collect::<Vec<_>>()
-            .join("\n")))
-    }
-}
-
-/// A patch that turns `before` into `after`.
-pub fn diff(store: &Store, before: &Tree, after: &Tree) -> Result<Vec<u8>> {
-    let scratch = store.cache.scratch_folder()?;
-    write_tree(store, before, &scratch.path().join("a"))?;
-    write_tree(store, after, &scratch.path().join("b"))?;
-    let output =
-        git::standalone(scratch.path(), ["diff", "--no-index", "--no-prefix", "--no-renames", "--binary", "a", "b"])
-            .output()?;
-    match output.status.code() {
-        Some(0 | 1) => Ok(output.stdout),
-        _ => bail!("git diff failed: {}", String::from_utf8_lossy(&output.stderr)),
     }
 }

@@ -52,8 +52,11 @@ impl Sandbox {
             None => "it is turned off".into(),
         };
         cache::created(cache.internal(""))?;
-        let base =
-            real_bases(cache).into_iter().find(|base| is_own_folder(base)).context("there is no folder to build in")?;
+        let base = cache
+            .real_bases()
+            .into_iter()
+            .find(|base| is_own_folder(base))
+            .context("there is no folder to build in")?;
         if base != Path::new(layout::BASE) {
             progress::warn(format!(
                 "{} is not this user's own folder, so outputs may differ from other people's",
@@ -70,13 +73,7 @@ impl Sandbox {
     /// Where a component's tree rests between builds. It must be on the file system of the place that it is moved to.
     pub fn tree_home(&self, cache: &Cache, label: &str, component: &str) -> PathBuf {
         let base = if let Self::RealFolder { base, .. } = self { Some(base.as_path()) } else { None };
-        tree_folder(cache, base).join(label).join(component)
-    }
-
-    /// Wherever trees may rest, for finding one without trying the sandbox.
-    pub fn possible_tree_folders(cache: &Cache) -> [PathBuf; 4] {
-        let [canonical, users, inside_cache] = real_bases(cache);
-        [None, Some(canonical), Some(users), Some(inside_cache)].map(|base| tree_folder(cache, base.as_deref()))
+        cache.tree_folder(base).join(label).join(component)
     }
 
     /// Takes the tree at `home` for one build, and makes it if need be.
@@ -110,20 +107,6 @@ impl Sandbox {
         fs_err::rename(cache::created(home.clone())?, &folder)?;
         Ok(Site { sandbox: self, folder, home, compiler_cache: cache.compiler_cache(), _lock: lock })
     }
-}
-
-/// The folders to build in without a sandbox, best first.
-fn real_bases(cache: &Cache) -> [PathBuf; 3] {
-    [
-        layout::BASE.into(),
-        format!("{}-{}", layout::BASE, rustix::process::geteuid().as_raw()).into(),
-        cache.internal("base"),
-    ]
-}
-
-fn tree_folder(cache: &Cache, real_base: Option<&Path>) -> PathBuf {
-    let cache_id = Digest::of(cache.root.to_string_lossy().as_bytes()).short();
-    real_base.map_or_else(|| cache.root.join("work"), |base| base.join("trees").join(cache_id))
 }
 
 /// Makes `folder` if need be, and says whether only we can change it. We run programs from it.

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::patch;
+use super::diff;
 use crate::digest::Digest;
+use crate::patterns;
+use crate::resolve::component::Input;
 use crate::store::cache::{self, read_json, write_json};
 use crate::store::checkout::{Checkout, Method};
 use crate::store::tree::Tree;
@@ -19,8 +21,18 @@ pub struct Lineage {
     /// Tools, options and dependencies. No tree outlives a change to them: Ninja does not know, for one, that device code
     /// depends on the libraries of the compiler that made it.
     pub configuration: Digest,
-    /// The patched sources. Ninja follows changes to them, but CMake's cached checks may not.
+    /// The patched sources. Ninja follows changes to them.
     pub contents: Digest,
+    /// The sources' paths, and the content of those that CMake reads. It remembers defaults and globs from one run to the next.
+    pub project: Digest,
+}
+
+impl Lineage {
+    pub fn new(configuration: Digest, sources: &Tree) -> Self {
+        let is_cmakes = |path: &str| ["CMakeLists.txt", ".cmake"].iter().any(|ending| path.ends_with(ending));
+        let project = Vec::from_iter(sources.0.iter().map(|(path, entry)| (path, is_cmakes(path).then_some(entry))));
+        Self { configuration, contents: sources.digest(), project: Digest::of_json(&project) }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,6 +40,8 @@ struct State {
     lineage: Lineage,
     configured: bool,
     incremental: bool,
+    /// Whether the user has had a shell in it, and may have changed the cache entries.
+    entered: bool,
 }
 
 pub struct WorkTree<'a> {
@@ -61,20 +75,20 @@ impl<'a> WorkTree<'a> {
     }
 
     pub fn serves(&self, lineage: &Lineage) -> Result<bool> {
-        Ok(read_json::<State>(&self.state_file())?.is_some_and(|state| state.lineage == *lineage)
-            && !self.checkout("src")?.is_empty())
+        Ok(self.state().ok().is_some_and(|state| state.lineage == *lineage) && !self.checkout("src")?.is_empty())
     }
 
     /// Keeps the build folder if it may serve `lineage`, and otherwise empties it and the sources.
     pub fn adopt(&self, lineage: Lineage, may_be_incremental: bool) -> Result<()> {
-        let state = match read_json::<State>(&self.state_file())? {
-            Some(old) if old.lineage == lineage && (may_be_incremental || !old.incremental) => return Ok(()),
+        let state = match self.state().ok() {
+            Some(old) if old.lineage == lineage && !old.incremental => return Ok(()),
             Some(old) if old.lineage.configuration == lineage.configuration && may_be_incremental => {
-                State { lineage, incremental: true, ..old }
+                let configured = old.configured && !old.entered && old.lineage.project == lineage.project;
+                State { lineage, configured, incremental: true, entered: false }
             }
             _ => {
                 ["build", "src", "home"].iter().try_for_each(|name| self.clear(name))?;
-                State { lineage, configured: false, incremental: false }
+                State { lineage, configured: false, incremental: false, entered: false }
             }
         };
         write_json(&self.state_file(), &state)
@@ -97,12 +111,12 @@ impl<'a> WorkTree<'a> {
     }
 
     /// Notes that someone may change the tree by hand, so that no clean build trusts its objects.
-    pub fn set_incremental(&self) -> Result<()> {
-        write_json(&self.state_file(), &State { incremental: true, ..self.state()? })
+    pub fn set_entered(&self) -> Result<()> {
+        write_json(&self.state_file(), &State { incremental: true, entered: true, ..self.state()? })
     }
 
-    /// What has been changed, added or deleted in the sources, as a patch for each source's folder.
-    pub fn edits(&self) -> Result<BTreeMap<String, Vec<u8>>> {
+    /// What has been changed, added or deleted in the sources, as a patch for each source.
+    pub fn edits(&self, inputs: &[Input]) -> Result<BTreeMap<String, Vec<u8>>> {
         let checkout = self.checkout("src")?;
         let drift = checkout.drift();
         let added = store::list_files(checkout.folder())?
@@ -111,7 +125,13 @@ impl<'a> WorkTree<'a> {
         let added: Vec<String> = if checkout.is_empty() { Vec::new() } else { added.collect() };
         let mut changes: BTreeMap<&str, (Tree, Tree)> = BTreeMap::new();
         for path in drift.edited.iter().chain(&drift.missing).chain(&added) {
-            let Some((place, inner)) = path.split_once('/') else { continue };
+            // An extra source may lie inside the main one. A tree that is left from another recipe may have neither.
+            let known = inputs
+                .iter()
+                .filter_map(|input| Some((input.source.name.as_str(), patterns::below(path, &input.place)?)));
+            let Some((place, inner)) = known.min_by_key(|(_, inner)| inner.len()).or(path.split_once('/')) else {
+                continue;
+            };
             let (before, after) = changes.entry(place).or_default();
             if let Some(node) = checkout.written(path) {
                 before.insert(inner.to_owned(), node.clone());
@@ -122,7 +142,7 @@ impl<'a> WorkTree<'a> {
         }
         changes
             .into_iter()
-            .map(|(place, (before, after))| Ok((place.to_owned(), patch::diff(self.store, &before, &after)?)))
+            .map(|(place, (before, after))| Ok((place.to_owned(), diff::between(self.store, &before, &after)?)))
             .collect()
     }
 }

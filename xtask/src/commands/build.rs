@@ -41,7 +41,7 @@ pub struct Options {
 pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let ninja_targets = parse_targets(&options.target)?;
     let only: Vec<String> = options.only.iter().chain(ninja_targets.keys()).cloned().collect();
-    let chosen = session.choose(&options.choice, &only)?;
+    let chosen = session.choose(&Choice { only_looking: options.dry_run, ..options.choice.clone() }, &only)?;
     let builder = session.builder(&chosen);
     if !ninja_targets.is_empty() && !options.dry_run {
         return build_targets(&builder, &ninja_targets);

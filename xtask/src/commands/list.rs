@@ -3,17 +3,51 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use indicatif::DecimalBytes;
 use serde_json::json;
 
 use super::Answer;
+use crate::cli::Choice;
+use crate::feeds::Feed;
+use crate::feeds::entry::Entry;
+use crate::feeds::listing::Content;
 use crate::load::document::Text;
+use crate::load::feed;
 use crate::load::recipe::Recipe;
 use crate::load::suite::{self, Suite};
 use crate::load::toolchain::{Host, Maturity, Toolchain};
 use crate::progress;
 use crate::session::Session;
 
-pub fn run(session: &Session) -> Result<Answer> {
+#[derive(clap::Args)]
+pub struct Options {
+    /// List the entries of this feed instead
+    #[arg(long, value_name = "NAME|DIR")]
+    feed: Option<String>,
+    /// The GPU targets that the entries must serve [default: this machine's GPUs]
+    #[arg(long, value_name = "A[,A…]", requires = "feed")]
+    arch: Vec<String>,
+}
+
+fn entries(feed: &Feed) -> Answer {
+    let size = |entry: &Entry| if let Content::Archive { size, .. } = entry.content { size } else { None };
+    let names = Vec::from_iter(feed.entries.iter().map(|entry| feed.name_of(entry)));
+    let named = || feed.entries.iter().zip(&names);
+    let row = |(entry, name): (&Entry, &String)| {
+        vec![
+            entry.date.map(|date| date.to_string()).unwrap_or_default(),
+            name.clone(),
+            size(entry).map(|size| DecimalBytes(size).to_string()).unwrap_or_default(),
+        ]
+    };
+    let json = named().map(|(entry, name)| json!({"name": name, "date": entry.date, "version": entry.version, "family": entry.family, "listing": entry.listing, "size": size(entry)}));
+    Answer::new(progress::table(&Vec::from_iter(named().map(row))), json!({"entries": Vec::from_iter(json)}))
+}
+
+pub fn run(session: &Session, options: &Options) -> Result<Answer> {
+    if let Some(feed) = &options.feed {
+        return Ok(entries(&session.feed(feed, &Choice { arch: options.arch.clone(), ..Choice::default() })?));
+    }
     let workspace = &session.workspace;
     let (mut rows, mut toolchains, mut variants) = (Vec::new(), Vec::new(), BTreeMap::new());
     for name in Toolchain::names(workspace) {
@@ -48,12 +82,22 @@ pub fn run(session: &Session) -> Result<Answer> {
         .map(|name| Ok((name.clone(), Suite::load(workspace, &name.as_str().into())?.description.unwrap_or_default())));
     let suites: BTreeMap<String, Text> = suites.collect::<Result<_>>()?;
 
+    let read_feed = |name: String| {
+        Ok((
+            name.clone(),
+            workspace.parse_named::<feed::Feed>("feed", feed::FOLDER, &name.as_str().into())?.description,
+        ))
+    };
+    let feeds: BTreeMap<String, Text> =
+        workspace.names(feed::FOLDER).into_iter().map(read_feed).collect::<Result<_>>()?;
+
     let mut text = format!("Toolchains (--toolchain):\n{}", progress::table(&rows));
     text += "  built: gfxforge's CI builds it.  planned: pinned and resolved, but never built by that CI.\n";
     for (title, entries) in [
         ("Variants (--variant)", &variants),
         ("Components (--only)", &components),
         ("Suites (test --suite)", &suites),
+        ("Feeds (bisect --feed, --toolchain FEED@ENTRY)", &feeds),
         ("Host tools (--host)", &hosts),
     ] {
         let rows: Vec<_> =
@@ -65,6 +109,6 @@ pub fn run(session: &Session) -> Result<Answer> {
     };
     Ok(Answer::new(
         text,
-        json!({"toolchains": toolchains, "variants": named(&variants), "components": named(&components), "suites": named(&suites), "hosts": named(&hosts)}),
+        json!({"toolchains": toolchains, "variants": named(&variants), "components": named(&components), "suites": named(&suites), "feeds": named(&feeds), "hosts": named(&hosts)}),
     ))
 }

@@ -1,11 +1,13 @@
 //! One module for each command. A command prints nothing on stdout itself: it gives its answer both as text and as JSON.
 
+pub mod bisect;
 pub mod build;
+pub mod cache;
 mod doctor;
 pub mod env;
 pub mod explain;
 pub mod fetch;
-mod list;
+pub mod list;
 pub mod patch;
 pub mod probe;
 pub mod run;
@@ -46,7 +48,9 @@ pub fn run(cli: Cli, users_umask: rustix::fs::Mode) -> Result<Answer> {
         Verb::Fetch(options) => fetch::run(&session()?, options),
         Verb::Update(options) => update::run(&session()?, options),
         Verb::Probe(options) => probe::run(&session()?, options),
-        Verb::List => list::run(&session()?),
+        Verb::List(options) => list::run(&session()?, options),
+        Verb::Bisect(options) => bisect::run(&session()?, options),
+        Verb::Cache(action) => cache::run(&session()?, action),
         Verb::Show(options) => show::run(&session()?, options),
         Verb::Why(options) => why::run(&session()?, options),
         Verb::Env(options) => env::run(&session()?, options),

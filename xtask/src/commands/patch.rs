@@ -39,7 +39,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
                 .hint(format!("`gfxforge shell {name}` makes one"))
         );
     };
-    let mut edits = WorkTree::at(session.store(), &tree).edits()?;
+    let mut edits = WorkTree::at(session.store(), &tree).edits(&component.inputs)?;
     let source = options.in_source.clone().or(component.main_source.clone()).unwrap_or_default();
     let Some(patch) = edits.remove(&source) else {
         let failure =

@@ -66,7 +66,8 @@ fn only_in(answer: &str, other: &str) -> String {
 fn report(session: &Session, choice: &RootChoice) -> Result<Report> {
     let root = session.ready_root(choice, Purpose::Inspect)?;
     let _task = Task::start("probe", "asking the toolchain");
-    let facts = probe::facts(&session.workspace, session.store(), &root.prefix, &root.usage, session.budget.jobs)?;
+    let facts =
+        probe::facts(&session.workspace, session.store(), &root.prefix, &root.usage, session.budget.jobs, |_| true)?;
     Ok(Report { prefix: root.prefix.display().to_string(), facts })
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Answer;
-use crate::build::{Builder, Finished};
+use crate::build::Finished;
 use crate::cli::Choice;
 use crate::digest::Digest;
 use crate::resolve::component::Component;
@@ -26,9 +26,10 @@ pub struct Options {
 }
 
 pub fn run(session: &Session, options: &Options) -> Result<Answer> {
-    let chosen = session.choose(&options.choice, options.component.as_slice())?;
+    let chosen =
+        session.choose(&Choice { only_looking: true, ..options.choice.clone() }, options.component.as_slice())?;
     let (resolved, builder) = (&chosen.resolved, session.builder(&chosen));
-    let key = input_key(&builder)?;
+    let key = builder.input_key()?;
     if options.key {
         return Ok(Answer::new(format!("{key}\n"), json!({"key": key})));
     }
@@ -99,16 +100,6 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         "components": components, "sources": sources.collect::<Vec<_>>(),
     });
     Ok(Answer::new(text, json))
-}
-
-/// A key of all the inputs, in which each dependency stands for its own inputs, so that it needs no build.
-fn input_key(builder: &Builder) -> Result<Digest> {
-    let mut keys: BTreeMap<String, Digest> = BTreeMap::new();
-    for component in &builder.resolved.components {
-        let dependencies = component.all_depends.iter().map(|name| (name.clone(), keys[name])).collect();
-        keys.insert(component.name.clone(), builder.manifest(component, &dependencies)?.key());
-    }
-    Ok(Digest::of_json(&keys))
 }
 
 fn describe(component: &Component, finished: Option<&Finished>, key: Option<Digest>, patches: Vec<Value>) -> Value {

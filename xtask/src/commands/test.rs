@@ -11,6 +11,7 @@ use super::Answer;
 use crate::cli::{Choice, RootChoice};
 use crate::error::{Failure, Status};
 use crate::load::suite::Harness;
+use crate::load::toolchain::Toolchain;
 use crate::progress::{self, Task};
 use crate::session::Session;
 use crate::store::cache::write_atomically;
@@ -126,12 +127,14 @@ fn build_and_run(
     choice: &RootChoice,
     runner_words: Option<Vec<String>>,
 ) -> Result<Tested> {
+    let sources_from =
+        options.sources_from.as_deref().map(|name| Toolchain::load(&session.workspace, &name.into())).transpose()?;
     let selection = Selection {
         suites: &options.suite,
         filter: options.filter.as_ref(),
         timeout: options.timeout,
         finalize_for: options.finalize_for.as_deref(),
-        sources_from: options.sources_from.as_deref(),
+        sources_from: sources_from.as_ref(),
     };
     Campaign::with(session, harness, choice, &selection, |campaign| {
         let groups = campaign

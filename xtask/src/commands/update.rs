@@ -9,7 +9,7 @@ use super::Answer;
 use crate::build::patch::{self, Probes};
 use crate::cli::Choice;
 use crate::error::Failure;
-use crate::load::toolchain::{Host, Location, Toolchain};
+use crate::load::toolchain::{Host, Toolchain};
 use crate::progress;
 use crate::session::Session;
 use crate::store::PatchOutcome;
@@ -61,18 +61,12 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         return conclude(options, destination, &file, Vec::new());
     }
 
-    let mut chain = Toolchain::chain(workspace, &session.reference(choice)?)?;
-    let (mut text, reference) = (chain[0].0.text(workspace)?, chain[0].0.reference());
-    let destination = destination(session, options, &chain[0].0.path())?;
-    let manifest = options.manifest.as_deref().map(Manifest::read).transpose()?;
-    if let Some(manifest) = &manifest {
-        text = manifest.first_lines(&reference);
-        let location = Location::File(destination.clone());
-        chain.insert(0, (location.clone(), location.complete(workspace, Toolchain::default())));
-    }
+    let reference = session.reference(choice)?;
+    let chain = Toolchain::chain(workspace, &reference)?;
+    let (text, destination) = (chain[0].0.text(workspace)?, destination(session, options, &chain[0].0.path())?);
     let mut update = Update::new(workspace, &session.fetcher, chain, text)?;
-    match (&manifest, &options.release) {
-        (Some(manifest), _) => manifest.apply(&mut update)?,
+    match (&options.manifest, &options.release) {
+        (Some(file), _) => update = Manifest::read(file)?.update_of(workspace, &session.fetcher, &reference)?,
         (None, Some(release)) => update.move_to_release(release.trim_start_matches("rocm-"))?,
         (None, None) if options.sources.is_empty() => update.all(options.date.as_deref())?,
         (None, None) => {
@@ -85,6 +79,9 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     }
     let toolchain = update.finish()?;
     let patches = if update.file.changes.is_empty() { Vec::new() } else { review_patches(session, choice, toolchain)? };
+    if options.output.is_some() {
+        update.anchor_relative_paths(&destination)?;
+    }
     conclude(options, destination, &update.file, patches)
 }
 

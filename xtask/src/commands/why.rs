@@ -22,7 +22,13 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let survey = builder.survey()?;
     let waits_for: Vec<&String> =
         component.all_depends.iter().filter(|name| !survey.done.contains_key(*name)).collect();
-    let last = builder.latest_keys()?.get(name).map(|key| session.store().record(*key)).transpose()?.flatten();
+    let last = session
+        .store()
+        .latest_keys(&chosen.resolved.toolchain.name)?
+        .get(name)
+        .map(|key| session.store().record(*key))
+        .transpose()?
+        .flatten();
     let known_outputs =
         component.all_depends.iter().filter_map(|name| Some((name.clone(), survey.done.get(name)?.digest))).collect();
     let manifest = builder.manifest(component, &known_outputs)?;

@@ -11,6 +11,9 @@ use crate::patterns;
 use crate::store::tree::{self, Node, Tree};
 use crate::store::{self, Store};
 
+/// A top folder with one of these names is content, not a wrapper.
+const ROOT_FOLDERS: [&str; 4] = ["bin", "include", "lib", "share"];
+
 pub fn unpack(store: &Store, file: &Path, wanted: &dyn Fn(&str) -> bool) -> Result<Tree> {
     let mut reader = BufReader::with_capacity(1 << 18, fs_err::File::open(file)?);
     if reader.fill_buf()?.starts_with(b"!<arch>\n") {
@@ -73,7 +76,11 @@ fn read_tar(
         let name = inside(&entry.path_bytes())?;
         let path = match name.split_once('/') {
             _ if !drop_top => name.as_str(),
-            Some((first, rest)) if top.get_or_insert_with(|| first.to_owned()) == first => rest,
+            Some((first, rest))
+                if !ROOT_FOLDERS.contains(&first) && top.get_or_insert_with(|| first.to_owned()) == first =>
+            {
+                rest
+            }
             _ => return Ok(None),
         };
         let is_wanted = wanted(path);

@@ -1,5 +1,6 @@
 //! conda-forge packages, through the rattler crates. Their async runtime lives only in this module.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use rattler_conda_types::{
     Channel, ChannelConfig, GenericVirtualPackage, MatchSpec, ParseStrictness, RepoDataRecord, Subdir,
 };
 use rattler_package_streaming::fs::{extract_conda, extract_tar_bz2};
-use rattler_repodata_gateway::Gateway;
+use rattler_repodata_gateway::{Gateway, RepoData};
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
 use rayon::prelude::*;
 
@@ -25,26 +26,36 @@ pub fn channel_url(name: &str) -> String {
     format!("{}{name}", ChannelConfig::default_with_root_dir(PathBuf::new()).channel_alias)
 }
 
-/// The packages, by name, that satisfy `specs` on the oldest system that we support.
-pub fn solve(fetcher: &Fetcher, specs: &[Text]) -> Result<Vec<CondaPackage>> {
-    const SYSTEM: [(&str, &str); 3] = [("__unix", "0"), ("__linux", "4.18"), ("__glibc", "2.28")];
-    let parse = |spec: &Text| {
-        MatchSpec::from_str(spec, ParseStrictness::Lenient).map_err(|error| spec.error(error.to_string()))
-    };
-    let specs: Vec<MatchSpec> = specs.iter().map(parse).collect::<Result<_, _>>()?;
+/// The channel's records of the packages that `specs` name and, if `recursive`, of all that those may need.
+fn index(fetcher: &Fetcher, specs: Vec<MatchSpec>, recursive: bool) -> Result<Vec<RepoData>> {
     let url = fetcher.mirrors.conda_channels().into_iter().next().context("no conda-forge mirror is configured")?;
     ensure!(!fetcher.offline || url.starts_with("file://"), "not tried, because of `--offline`");
     let gateway = Gateway::builder().with_cache_dir(fetcher.store.cache.internal("conda-index")).finish();
-    let query =
-        gateway.query([Channel::from_url(url::Url::parse(&url)?)], [Subdir::Linux64, Subdir::NoArch], specs.clone());
-    let index = tokio::runtime::Runtime::new()?.block_on(query.recursive(true).execute())?;
+    let query = gateway.query([Channel::from_url(url::Url::parse(&url)?)], [Subdir::Linux64, Subdir::NoArch], specs);
+    Ok(tokio::runtime::Runtime::new()?.block_on(query.recursive(recursive).execute())?.repodata)
+}
+
+fn parse_spec(spec: &Text) -> Result<MatchSpec, Failure> {
+    MatchSpec::from_str(spec, ParseStrictness::Lenient).map_err(|error| spec.error(error.to_string()))
+}
+
+pub fn versions(fetcher: &Fetcher, package: &Text) -> Result<BTreeSet<String>> {
+    let index = index(fetcher, vec![parse_spec(package)?], false)?;
+    Ok(index.iter().flat_map(RepoData::iter).map(|record| record.package_record.version.to_string()).collect())
+}
+
+/// The packages, by name, that satisfy `specs` on the oldest system that we support, and the size of their files.
+pub fn solve(fetcher: &Fetcher, specs: &[Text]) -> Result<(Vec<CondaPackage>, u64)> {
+    const SYSTEM: [(&str, &str); 3] = [("__unix", "0"), ("__linux", "4.18"), ("__glibc", "2.28")];
+    let specs: Vec<MatchSpec> = specs.iter().map(parse_spec).collect::<Result<_, _>>()?;
+    let index = index(fetcher, specs.clone(), true)?;
     let virtual_package = |(name, version): (&str, &str)| {
         Ok(GenericVirtualPackage { name: name.parse()?, version: version.parse()?, build_string: "0".parse()? })
     };
     let task = SolverTask {
         specs,
         virtual_packages: SYSTEM.into_iter().map(virtual_package).collect::<Result<_>>()?,
-        ..SolverTask::from_iter(&index.repodata)
+        ..SolverTask::from_iter(&index)
     };
     let mut records = resolvo::Solver.solve(task).map_err(|error| Failure::input(error.to_string()))?.records;
     records.sort_by(|left, right| left.package_record.name.cmp(&right.package_record.name));
@@ -56,7 +67,10 @@ pub fn solve(fetcher: &Fetcher, specs: &[Text]) -> Result<Vec<CondaPackage>> {
             sha256: hex::encode(sha256).parse().map_err(anyhow::Error::msg)?,
         })
     };
-    records.iter().map(pin).collect()
+    Ok((
+        records.iter().map(pin).collect::<Result<_>>()?,
+        records.iter().filter_map(|record| record.package_record.size).sum(),
+    ))
 }
 
 /// Installs downloaded packages into `folder`, rewritten to work at `prefix`. No script of theirs is run.

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::store::cache::{read_json, write_json};
-use crate::store::checkout::Stamp;
+use crate::store::checkout::{ROOT_STATE, Stamp};
 use crate::store::tree::{Node, Tree};
 use crate::store::{self, Store};
 use crate::{git, patterns};
@@ -28,7 +28,10 @@ pub fn read(store: &Store, folder: &Path, selection: Digest, wanted: &(dyn Fn(&s
     let known: BTreeMap<String, (Node, Stamp)> = read_json(&memory)?.unwrap_or_default();
     let trusted_before = (SystemTime::now() - TOO_FRESH_TO_TRUST).duration_since(UNIX_EPOCH)?.as_nanos() as i64;
     let own_cache = store.cache.root.strip_prefix(folder).ok().and_then(Path::to_str);
-    let is_ours = |name: &str| own_cache.is_some_and(|cache| patterns::below(name, cache).is_some());
+    let listed = list(folder)?;
+    let roots = listed.iter().filter_map(|name| Some(name.split_once(ROOT_STATE)?.0.strip_suffix('/')?.to_owned()));
+    let ours = std::collections::BTreeSet::from_iter(roots.chain(own_cache.map(str::to_owned)));
+    let is_ours = |name: &str| ours.iter().any(|folder| patterns::below(name, folder).is_some());
     let read_one = |name: String| {
         let path = folder.join(&name);
         // Git also lists files that have been deleted.
@@ -41,7 +44,7 @@ pub fn read(store: &Store, folder: &Path, selection: Digest, wanted: &(dyn Fn(&s
         let node = remembered.map_or_else(|| store.add_copy(&path), |(node, _)| Ok(node.clone()));
         Some(node.map(|node| (name, (node, stamp))))
     };
-    let names = list(folder)?.into_par_iter().filter(|name| wanted(name) && !is_ours(name));
+    let names = listed.into_par_iter().filter(|name| wanted(name) && !is_ours(name));
     let found: BTreeMap<String, (Node, Stamp)> = names.filter_map(read_one).collect::<Result<_>>()?;
     if found != known {
         write_json(&memory, &found)?;
@@ -88,6 +91,10 @@ pub fn has_commit(folder: &Path, commit: &str) -> Result<Option<bool>> {
     let git = |arguments: &[&str]| {
         git::with_users_settings(folder, arguments).env([("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "none")])
     };
+    // A repository around the folder that does not track it is some other project's.
+    if git(&["ls-files", "--error-unmatch", "."]).read().is_err() {
+        return Ok(None);
+    }
     if git(&["merge-base", "--is-ancestor", commit, "HEAD"]).output()?.status.success() {
         return Ok(Some(true));
     }

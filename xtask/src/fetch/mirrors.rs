@@ -1,6 +1,8 @@
 //! Where a pinned file may be had, best place first.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
+
+use regex::Regex;
 
 use crate::digest::Digest;
 use crate::load::config::Config;
@@ -28,10 +30,13 @@ impl Mirrors {
             if !NAMES.contains(&name.as_str()) && !name.contains(':') {
                 anyhow::bail!(name.unknown("mirror", NAMES).hint("or give the start of the URLs to replace"));
             }
-            let urls = mirrors
-                .items
-                .iter()
-                .map(|url| if url.starts_with('/') { format!("file://{url}") } else { url.to_string() });
+            let urls = mirrors.items.iter().map(|url| {
+                if url.contains(':') {
+                    url.to_string()
+                } else {
+                    format!("file://{}", url.path_from_its_file().display())
+                }
+            });
             configured.push((name.to_string(), urls.collect()));
         }
         Ok(Self { configured, apt: OnceLock::new() })
@@ -106,14 +111,11 @@ fn apt_mirrors() -> Vec<String> {
     mirrors
 }
 
-/// `url` without a password or token, for messages.
-pub fn redacted(url: &str) -> String {
-    match url::Url::parse(url) {
-        Ok(mut parsed) if parsed.scheme().starts_with("http") => {
-            parsed.set_query(None);
-            parsed.set_password(None).and(parsed.set_username("")).ok();
-            parsed.into()
-        }
-        _ => url.to_owned(),
-    }
+/// `text` with the password or token of each web address in it left out, for messages. It is not parsed, since the
+/// addresses that fail to parse are the ones that get shown.
+pub fn redacted(text: &str) -> String {
+    static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(https?://)(?:[^\s/@]*:[^\s@]*@|[^\s/]*@)?([^\s?'"]*)(?:\?[^\s'"]*)?"#).expect("it is fixed")
+    });
+    SECRETS.replace_all(text, "$1$2").into_owned()
 }

@@ -4,7 +4,9 @@ pub mod archive;
 pub mod conda;
 pub mod download;
 pub mod folder;
+mod merge;
 pub mod mirrors;
+mod page;
 pub mod repository;
 
 use std::collections::BTreeMap;
@@ -23,7 +25,7 @@ use crate::patterns::{self, Part};
 use crate::progress::{self, Task};
 use crate::resolve::sources::{Origin, Source};
 use crate::store::Store;
-use crate::store::cache::{self, read_json, write_json};
+use crate::store::cache::{self, write_json};
 use crate::store::tree::Tree;
 use crate::{layout, parallel};
 
@@ -57,7 +59,7 @@ impl Need<'_> {
 pub struct Wanted {
     pub name: String,
     pub sha256: Digest,
-    urls: Vec<String>,
+    pub urls: Vec<String>,
 }
 
 impl Fetcher {
@@ -139,7 +141,7 @@ impl Fetcher {
         });
         let mut unreachable = Vec::new();
         for (source, error) in failures.into_iter().flatten() {
-            if !matches!(source.origin, Origin::Git(_)) || error.is::<Failure>() {
+            if !matches!(source.origin, Origin::Git(_) | Origin::Merge(_)) || error.is::<Failure>() {
                 return Err(error.context(format!("cannot unpack the source `{}`", source.name)));
             }
             unreachable.push((source.name.clone(), error));
@@ -159,11 +161,15 @@ impl Fetcher {
         let _task =
             Task::start(&source.name, if matches!(source.origin, Origin::Git(_)) { "fetching" } else { "unpacking" });
         let wanted = |path: &str| needs.iter().any(|need| need.part.place(path).is_some());
+        let files_of = |commit| {
+            repository::unpack(self, commit, &wanted, &|folder| needs.iter().all(|need| need.part.rules_out(folder)))
+        };
         let whole = match &source.origin {
             Origin::Archive(archive) => archive::unpack(&self.store, &self.verified(archive.sha256)?, &wanted)?,
-            Origin::Git(commit) => repository::unpack(self, commit, &wanted, &|folder| {
-                needs.iter().all(|need| need.part.rules_out(folder))
-            })?,
+            Origin::Git(commit) => files_of(commit)?,
+            Origin::Merge(commits) => {
+                merge::merge(&self.store, &[files_of(&commits[0])?, files_of(&commits[1])?, files_of(&commits[2])?])?
+            }
             Origin::Conda(packages) => {
                 let scratch = self.store.cache.scratch_folder()?;
                 self.install_packages(packages, scratch.path(), Path::new(CONDA_SOURCE_PREFIX))?;
@@ -182,6 +188,7 @@ impl Fetcher {
     /// A download may have been copied in from another machine, or damaged since it arrived.
     fn verified(&self, sha256: Digest) -> Result<PathBuf> {
         let path = self.downloader.path(sha256);
+        cache::mark_used(&path);
         let actual = Digest::of_file(&path)?;
         if actual != sha256 {
             cache::remove(&path)?;
@@ -206,11 +213,16 @@ impl Fetcher {
                 folder::read(&self.store, top, need.id(), &|path| need.part.place(path).is_some())?.part(&need.part)
             }
             _ => self.store.tree(
-                read_json(&self.index_file(need))?
+                cache::read_and_mark_used(&self.index_file(need))?
                     .with_context(|| format!("`{}` was not fetched", need.source.name))?,
             )?,
         };
         Ok(self.remember(need, tree))
+    }
+
+    /// Drops the trees that were read in this run, whose files eviction may have removed.
+    pub fn forget(&self) {
+        self.unpacked.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
     fn remember(&self, need: &Need, tree: Tree) -> Arc<Tree> {
@@ -265,7 +277,10 @@ fn missing(mut failures: Vec<(String, anyhow::Error)>) -> Failure {
     if let Some(rest) = names.get(EXPLAINED..).filter(|rest| !rest.is_empty()) {
         details += &format!("\n  and likewise {}", progress::some_of(rest));
     }
-    let failure = Failure::surroundings(format!("cannot get {}{details}", progress::some_of(&names)));
+    let mut failure = Failure::surroundings(format!("cannot get {}{details}", progress::some_of(&names)));
+    failure.is_gone = failures
+        .iter()
+        .all(|(_, error)| error.downcast_ref::<download::Unavailable>().is_some_and(|unavailable| unavailable.is_gone));
     if details.contains("wrong checksum") {
         return failure.hint(
             "nothing is built from a file with the wrong checksum; change a pin only if you know why the file changed",

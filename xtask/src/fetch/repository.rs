@@ -85,12 +85,12 @@ impl<'a> Repository<'a> {
                 .args(["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=300", "-c", "protocol.ext.allow=never"])
                 .args(["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no", "--stdin"])
                 .args(options)
+                // A checkout's own settings would refuse to send a history without its files.
+                .args(is_local.then_some("--upload-pack=git -c uploadpack.allowFilter=true upload-pack"))
                 .args(["origin"]);
             match fetch.input(wanted.join("\n") + "\n").may_prompt().read() {
                 Ok(_) => return Ok(()),
-                Err(error) => {
-                    setbacks.push(format!("{}: {}", redacted(&url), error.to_string().replace(&url, &redacted(&url))))
-                }
+                Err(error) => setbacks.push(redacted(&format!("{url}: {error}"))),
             }
         }
         bail!("{}", setbacks.join("\n"))
@@ -155,11 +155,21 @@ impl<'a> Repository<'a> {
         Ok(self.commit_of(abbreviated))
     }
 
-    pub fn is_ancestor(&self, ancestor: &str, descendant: &str) -> Result<bool> {
-        let name = format!("refs/whole/{descendant}");
-        if self.commit_of(&name).is_none() {
-            self.fetch(&["--filter=tree:0"], &[format!("+{descendant}:{name}")])?;
+    pub fn fetch_history(&self, hash: &str) -> Result<()> {
+        let name = format!("refs/whole/{hash}");
+        if self.commit_of(&name).is_some() {
+            return Ok(());
         }
+        self.fetch(&["--filter=tree:0"], &[format!("+{hash}:{name}")]).map_err(|error| {
+            match error.to_string().contains("not our ref") {
+                true => Failure::input(format!("{} has no commit {hash}", redacted(&self.url))).into(),
+                false => error,
+            }
+        })
+    }
+
+    pub fn is_ancestor(&self, ancestor: &str, descendant: &str) -> Result<bool> {
+        self.fetch_history(descendant)?;
         Ok(self.git(&["merge-base", "--is-ancestor", ancestor, descendant]).output()?.status.success())
     }
 

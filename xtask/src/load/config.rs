@@ -14,6 +14,7 @@ use super::workspace::{self, CONFIG_FILE, Workspace};
 pub struct Config {
     pub toolchain: Option<Text>,
     pub arch: Option<Setting>,
+    pub budget: Option<Text>,
     pub sandbox: Option<bool>,
     /// Replacements for `debian`, `conda-forge` or the start of a URL, and `downloads`, which serve files by hash.
     pub mirrors: BTreeMap<Text, Setting>,
@@ -26,7 +27,11 @@ impl Config {
         let mut config = Self::default();
         for file in users.filter(|file| file.is_file()).into_iter().chain(workspace.own_file(CONFIG_FILE)) {
             let later: Self = workspace::parse_file(&file)?;
-            config.toolchain = later.toolchain.or(config.toolchain);
+            let located = |name: Text| {
+                if name.ends_with(".toml") { Text::from(&*name.path_from_its_file().to_string_lossy()) } else { name }
+            };
+            config.toolchain = later.toolchain.map(located).or(config.toolchain);
+            config.budget = later.budget.or(config.budget);
             config.arch = later.arch.or(config.arch);
             config.sandbox = later.sandbox.or(config.sandbox);
             config.mirrors.extend(later.mirrors);

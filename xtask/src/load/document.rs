@@ -25,7 +25,10 @@ pub fn parse<T: DeserializeOwned>(file: InputFile) -> Result<T, Failure> {
     CURRENT_FILE.set(None);
     parsed.map_err(|error| {
         let failure = unknown_name(error.message()).unwrap_or_else(|| Failure::input(error.message().trim()));
-        failure.at(Some(Place { span: error.span().unwrap_or_default(), file }))
+        let needs_quotes = ["floating point", "integer"].iter().any(|kind| error.message().contains(kind))
+            && error.message().ends_with("a string");
+        if needs_quotes { failure.hint("put it in quotes") } else { failure }
+            .at(Some(Place { span: error.span().unwrap_or_default(), file }))
     })
 }
 
@@ -54,6 +57,13 @@ impl Text {
 
     pub fn unknown(&self, what: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Failure {
         Failure::unknown(what, self, known).at(self.place.clone())
+    }
+
+    /// The text as a path. It is relative to the file that it was written in, and `~/` is the home folder.
+    pub fn path_from_its_file(&self) -> std::path::PathBuf {
+        let folder = self.place.as_ref().and_then(|place| std::path::Path::new(&place.file.name).parent());
+        let in_home = self.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+        in_home.unwrap_or_else(|| folder.unwrap_or("".as_ref()).join(self.as_str()))
     }
 
     pub fn as_str(&self) -> &str {
@@ -136,6 +146,12 @@ impl<'de> Deserialize<'de> for Text {
 pub struct Setting {
     pub items: Vec<Text>,
     appends: bool,
+}
+
+impl Setting {
+    pub fn one(value: &str) -> Self {
+        Self { items: vec![value.into()], appends: false }
+    }
 }
 
 pub type Settings = BTreeMap<Text, Setting>;

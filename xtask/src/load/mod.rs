@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod document;
+pub mod feed;
 pub mod recipe;
 pub mod suite;
 pub mod toolchain;

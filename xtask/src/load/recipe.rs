@@ -242,6 +242,15 @@ impl Recipe {
         Ok(recipe)
     }
 
+    /// The variants that change what it builds.
+    pub fn variants(&self) -> Vec<Text> {
+        let conditions =
+            self.when.iter().flat_map(Self::conditions).chain(self.patch.iter().flat_map(Patch::conditions));
+        conditions
+            .filter_map(|condition| if let Condition::Variant(name, _) = condition { Some(name) } else { None })
+            .collect()
+    }
+
     /// Whether the table sets anything that is needed before the dependencies are built.
     fn shapes_the_plan(&self) -> bool {
         let Usage { path, env, prepend, write } = &self.usage;

@@ -21,12 +21,14 @@ const CATALOGUE: &str = "targets";
 pub struct Toolchain {
     #[serde(skip)]
     pub name: String,
+    #[serde(skip)]
+    pub is_feed_entry: bool,
     pub description: Option<Text>,
     pub status: Option<Maturity>,
     pub aliases: Vec<Text>,
     pub extends: Option<Text>,
     pub components: Vec<Text>,
-    without: Vec<Text>,
+    pub without: Vec<Text>,
     pub host: Option<Text>,
     pub variants: Vec<Text>,
     pub suites: Vec<Text>,
@@ -78,6 +80,8 @@ pub struct Source {
     pub path: Option<Text>,
     pub from: Option<Text>,
     pub subdir: Option<Text>,
+    /// Sources that may have to move with this one in order to build.
+    pub in_step_with: Vec<Text>,
     pub version_from: Option<VersionFrom>,
     /// Patches that belong to this pin, not to a recipe.
     pub patch: Vec<Patch>,
@@ -167,7 +171,7 @@ impl Location {
     }
 
     /// The folder that the file's relative paths start from.
-    fn folder(&self, workspace: &Workspace) -> PathBuf {
+    pub fn folder(&self, workspace: &Workspace) -> PathBuf {
         match self {
             Self::Named(_) => workspace.root.clone().unwrap_or_default().join("toolchains"),
             Self::File(file) => file.parent().unwrap_or(file).to_owned(),
@@ -247,6 +251,24 @@ impl Toolchain {
         Ok(chain)
     }
 
+    /// The source that `name` is a part of, or itself. The toolchain must have been resolved, which rules out cycles.
+    pub fn whole_of<'a>(&'a self, name: &'a str) -> (&'a str, &'a Source) {
+        let table = &self.source[name];
+        table.from.as_ref().map_or((name, table), |whole| self.whole_of(whole))
+    }
+
+    /// All that matters to a build apart from the sources, in a form that can be compared.
+    pub fn settings(&self) -> Digest {
+        let vars = Vec::from_iter(self.vars.iter().map(|(name, setting)| (name, &setting.items)));
+        let always_prebuilt = Vec::from_iter(
+            self.prebuilt
+                .iter()
+                .filter(|(_, prebuilt)| prebuilt.always)
+                .map(|(name, prebuilt)| (name, &prebuilt.recipe)),
+        );
+        Digest::of_json(&(&self.components, &self.variants, &self.host, &self.recipe, vars, always_prebuilt))
+    }
+
     pub fn recipe_of<'a>(&'a self, component: &'a Text) -> &'a Text {
         self.recipe.get(component).unwrap_or(component)
     }
@@ -254,6 +276,8 @@ impl Toolchain {
     fn on_top_of(self, mut base: Self) -> Self {
         base.components.extend(self.components);
         base.components.retain(|component| !self.without.contains(component));
+        base.without.extend(self.without);
+        base.without.retain(|name| !base.components.contains(name));
         base.variants.extend(self.variants);
         base.suites.extend(self.suites);
         base.variant.extend(self.variant);

@@ -73,11 +73,6 @@ impl Input {
         }
         Ok(inputs)
     }
-
-    /// Whether the source is expected to change from one run to the next.
-    pub fn is_being_worked_on(&self) -> bool {
-        self.source.overridden || self.source.is_local()
-    }
 }
 
 impl Component {
@@ -163,7 +158,11 @@ impl Resolver<'_> {
         if kind != Kind::Cmake && !defines.is_empty() {
             bail!(Failure::input(format!("`-D` has no effect on `{name}`, which CMake does not build here")));
         }
+        if kind == Kind::Copy && judge.debugging {
+            bail!(Failure::input(format!("`--debug` has no effect on `{name}`, which is not compiled here")));
+        }
         if stand_in.is_some() {
+            self.check_variants_reach(name, &written)?;
             self.add_what_users_see(name, main_name, &mut recipe)?;
         }
         self.check_targets(name, &recipe, main)?;
@@ -233,6 +232,19 @@ impl Resolver<'_> {
             main_source: main,
             fixed,
             ..Scope::new(self.workspace, &self.sources, &self.request.targets, vars, layout::FILES)
+        }
+    }
+
+    /// A variant that would change the component cannot be had from a prebuilt one that knows nothing of it.
+    fn check_variants_reach(&self, name: &Text, stand_in: &Recipe) -> Result<()> {
+        let known = stand_in.variants();
+        let replaced = Recipe::load(self.workspace, self.toolchain.recipe_of(name))?.variants();
+        match replaced.iter().find(|variant| self.variants.contains(variant.as_str()) && !known.contains(variant)) {
+            Some(variant) => bail!(
+                Failure::input(format!("the prebuilt {name} cannot be had with the variant `{variant}`"))
+                    .hint(format!("build {name} from source"))
+            ),
+            None => Ok(()),
         }
     }
 

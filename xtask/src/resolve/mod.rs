@@ -188,8 +188,12 @@ fn check_request_has_effect(resolved: &Resolved, request: &Request) -> Result<()
     for name in request.defines.keys().chain(&request.prebuilt).chain(&request.debug) {
         resolved.component(name)?;
     }
+    Ok(())
+}
+
+pub fn check_overrides_have_effect(resolved: &Resolved, overrides: &BTreeMap<String, Override>) -> Result<()> {
     let inputs = || resolved.components.iter().flat_map(|component| &component.inputs);
-    for name in request.overrides.keys() {
+    for name in overrides.keys() {
         let pin = resolved.sources[name].origin.pin();
         if !inputs().any(|input| input.source.origin.pin() == pin) {
             bail!(

@@ -34,6 +34,8 @@ pub enum Origin {
     Archive(Archive),
     Conda(Vec<CondaPackage>),
     Git(Commit),
+    /// A merge base, and the two commits to merge. Only a bisection makes these.
+    Merge(Box<[Commit; 3]>),
     Folder(PathBuf),
 }
 
@@ -66,6 +68,11 @@ impl Source {
         }
     }
 
+    /// Whether it is expected to change from one run to the next.
+    pub fn is_being_worked_on(&self) -> bool {
+        self.overridden || self.is_local()
+    }
+
     pub fn is_local(&self) -> bool {
         matches!(self.origin, Origin::Folder(_))
     }
@@ -89,15 +96,20 @@ impl Origin {
             Self::Conda(packages) => format!("conda {}", Digest::of_json(packages)),
             Self::Git(Commit { hash, submodules: false, .. }) => format!("commit {hash}"),
             Self::Git(Commit { hash, submodules: true, .. }) => format!("commit {hash} with submodules"),
+            Self::Merge(commits) => {
+                format!("merge of {} into {} from {}", commits[2].hash, commits[1].hash, commits[0].hash)
+            }
             Self::Folder(folder) => format!("folder {}", folder.display()),
         }
     }
 }
 
 /// What `--source` puts in the place of a pin.
+#[derive(Clone)]
 pub enum Override {
+    /// It is the top of the source, even of one that is a part of another.
     Folder(PathBuf),
-    Commit(Commit),
+    Pin(Origin),
 }
 
 impl Override {
@@ -140,6 +152,13 @@ fn follow<'a>(
         None => Source { repository: repository(table), ..Source::whole(name, origin(name, table)?) },
     };
     source.name = name.to_string();
+    if let Some(version) = table.version.as_ref().filter(|version| crate::version::numbers(version).is_empty()) {
+        bail!(
+            version.error(format!(
+                "the version `{version}` does not start with a number, so recipes could not compare it"
+            ))
+        );
+    }
     source.version = table.version.as_ref().map(Text::to_string).or(source.version);
     let subdir = table.subdir.as_ref().map_or(Ok(String::new()), inner_path)?;
     let tops = source.patches.iter_mut().map(|(_, top)| top).chain([&mut source.subdir, &mut source.repository_subdir]);
@@ -148,7 +167,7 @@ fn follow<'a>(
     if let Some(replacement) = overrides.get(name.as_str()) {
         source.overridden = true;
         match replacement {
-            Override::Commit(commit) => source.origin = Origin::Git(commit.clone()),
+            Override::Pin(origin) => source.origin = origin.clone(),
             Override::Folder(folder) => {
                 (source.origin, source.subdir) = (Origin::Folder(folder.clone()), String::new())
             }

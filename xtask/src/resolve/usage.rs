@@ -41,6 +41,10 @@ pub struct Check {
 
 impl Usage {
     pub fn of(resolved: &Resolved, workspace: &Workspace) -> Result<Self> {
+        // A ready-made root has its targets built in, so none need be chosen.
+        if resolved.toolchain.is_feed_entry {
+            return Self::with_or_without_targets(resolved, workspace);
+        }
         Self::of_recipes(resolved, workspace, Recipe::clone)
     }
 

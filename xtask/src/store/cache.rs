@@ -3,14 +3,16 @@
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::{NamedTempFile, TempDir};
 
+use crate::digest::Digest;
 use crate::error::Failure;
-use crate::progress;
+use crate::{layout, progress};
 
 /// The version of every format inside the cache. It names the folder that holds them.
 const FORMAT: u32 = 1;
@@ -18,6 +20,8 @@ const FORMAT: u32 = 1;
 #[derive(Clone)]
 pub struct Cache {
     pub root: PathBuf,
+    /// Every run holds a shared lock on this, and eviction an exclusive one.
+    presence: Arc<OnceLock<File>>,
 }
 
 impl Cache {
@@ -30,7 +34,7 @@ impl Cache {
                 root.display()
             )));
         }
-        Ok(Self { root })
+        Ok(Self { root, presence: Arc::default() })
     }
 
     /// A folder or file whose format is ours.
@@ -65,8 +69,75 @@ impl Cache {
         Ok(NamedTempFile::new_in(&folder).or_else(|_| NamedTempFile::new_in(created(folder)?))?)
     }
 
+    /// The folders to build in without a sandbox, best first.
+    pub fn real_bases(&self) -> [PathBuf; 3] {
+        [
+            layout::BASE.into(),
+            format!("{}-{}", layout::BASE, rustix::process::geteuid().as_raw()).into(),
+            self.internal("base"),
+        ]
+    }
+
+    /// Where build trees rest: in the cache, or beside the real folder that they are moved into.
+    pub fn tree_folder(&self, real_base: Option<&Path>) -> PathBuf {
+        let cache_id = Digest::of(self.root.to_string_lossy().as_bytes()).short();
+        real_base.map_or_else(|| self.root.join("work"), |base| base.join("trees").join(cache_id))
+    }
+
+    /// Wherever trees may rest, for finding one without trying the sandbox.
+    pub fn tree_folders(&self) -> [PathBuf; 4] {
+        let [canonical, users, inside_cache] = self.real_bases();
+        [None, Some(canonical), Some(users), Some(inside_cache)].map(|base| self.tree_folder(base.as_deref()))
+    }
+
+    /// Tells eviction that this run relies on what it finds in the cache. A cache that does not exist yet has nothing to rely on.
+    pub fn announce_use(&self) -> Result<()> {
+        if self.internal("").is_dir() {
+            self.presence()?.lock_shared()?;
+        }
+        Ok(())
+    }
+
+    fn presence(&self) -> Result<&File> {
+        if let Some(file) = self.presence.get() {
+            return Ok(file);
+        }
+        let file = fs_err::OpenOptions::new()
+            .create(true)
+            .append(true)
+            .read(true)
+            .open(created(self.internal(""))?.join("in-use"))?;
+        Ok(self.presence.get_or_init(|| file.into_file()))
+    }
+
+    /// Does `work` while no other run uses the cache. Without `wait` it gives `None` if one does.
+    pub fn alone<T>(&self, wait: bool, work: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+        // Changing a lock's kind lets go of it for a moment. This one keeps others from evicting in that moment.
+        let turn = fs_err::File::create(created(self.internal("locks"))?.join("evict"))?.into_file();
+        if turn.try_lock().is_err() {
+            if !wait {
+                return Ok(None);
+            }
+            self.presence()?.unlock()?;
+            turn.lock()?;
+        }
+        let presence = self.presence()?;
+        let mut is_alone = presence.try_lock().is_ok();
+        if !is_alone && wait {
+            progress::note("waiting for the other runs that use this cache");
+            is_alone = presence.lock().is_ok();
+        }
+        let result = is_alone.then(work).transpose();
+        presence.lock_shared()?;
+        result
+    }
+
     pub fn lock(&self, name: &str, what: &str) -> Result<File> {
-        lock(&created(self.internal("locks"))?.join(name), what)
+        let folder = created(self.internal("locks"))?;
+        if self.presence.get().is_none() {
+            self.announce_use()?;
+        }
+        lock(&folder.join(name), what)
     }
 }
 
@@ -132,6 +203,16 @@ pub fn replace_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     write_atomically(path, &serde_json::to_vec(value)?)
+}
+
+/// Eviction goes by modification times, and takes what was marked longest ago.
+pub fn mark_used(path: &Path) {
+    File::open(path).and_then(|file| file.set_modified(std::time::SystemTime::now())).ok();
+}
+
+pub fn read_and_mark_used<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    mark_used(path);
+    read_json(path)
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {

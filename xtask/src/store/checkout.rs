@@ -15,6 +15,9 @@ use super::{Store, read_node};
 use crate::error::Failure;
 use crate::patterns;
 
+/// Inside an assembled root, so that it still knows its own files after it is moved or the cache is gone.
+pub const ROOT_STATE: &str = ".gfxforge/v1";
+
 /// What `stat` says of a file. While it stays the same, so does the content.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp(u64, u64, u32, i64);
@@ -54,6 +57,14 @@ pub struct Drift {
 impl Checkout {
     pub fn open(folder: PathBuf, state_file: PathBuf) -> Result<Self> {
         Ok(Self { written: read_json(&state_file)?.unwrap_or_default(), folder, state_file })
+    }
+
+    pub fn of_root(prefix: &Path) -> Result<Self> {
+        Self::open(prefix.to_owned(), prefix.join(ROOT_STATE).join("files.json"))
+    }
+
+    pub fn tree(&self) -> Tree {
+        self.written.iter().map(|(path, (node, _))| (path.clone(), node.clone())).collect()
     }
 
     pub fn folder(&self) -> &Path {
@@ -111,6 +122,7 @@ impl Checkout {
 
     /// Makes the folder equal to `tree`, undoing whatever else has changed the files.
     pub fn restore(&mut self, store: &Store, tree: &Tree, method: Method) -> Result<()> {
+        cache::mark_used(&self.folder);
         let drift = self.drift();
         self.update(store, tree, drift.edited.iter().chain(&drift.missing), method)
     }

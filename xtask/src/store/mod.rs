@@ -3,8 +3,10 @@
 
 pub mod cache;
 pub mod checkout;
+pub mod evict;
 pub mod tree;
 
+use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::io::{Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -168,7 +170,22 @@ impl Store {
     }
 
     pub fn record(&self, key: Digest) -> Result<Option<Record>> {
-        read_json(&self.cache.internal(format!("keys/{key}.json")))
+        cache::read_and_mark_used(&self.cache.internal(format!("keys/{key}.json")))
+    }
+
+    fn latest_keys_file(&self, toolchain: &str) -> PathBuf {
+        self.cache.internal(format!("latest/{toolchain}.json"))
+    }
+
+    /// The key that each component had when a toolchain was last built, with whatever options.
+    pub fn latest_keys(&self, toolchain: &str) -> Result<BTreeMap<String, Digest>> {
+        Ok(read_json(&self.latest_keys_file(toolchain))?.unwrap_or_default())
+    }
+
+    pub fn remember_keys(&self, toolchain: &str, latest: impl Iterator<Item = (String, Digest)>) -> Result<()> {
+        let before = self.latest_keys(toolchain)?;
+        let after: BTreeMap<String, Digest> = before.clone().into_iter().chain(latest).collect();
+        if after == before { Ok(()) } else { write_json(&self.latest_keys_file(toolchain), &after) }
     }
 
     pub fn add_record(&self, record: &Record) -> Result<()> {

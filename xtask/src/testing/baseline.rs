@@ -57,7 +57,7 @@ pub fn compare(results: &mut Vec<TestResult>, baseline: &[TestResult], selected:
 fn change(before: Option<&TestResult>, now: &TestResult) -> Change {
     // An emulator stands in for a GPU.
     let depth = |test: &TestResult| test.reached.min(Level::Emulated);
-    let failed_before = before.filter(|before| before.outcome == Outcome::Fail);
+    let failed_before = before.filter(|before| before.outcome == Outcome::Fail && !before.held_back);
     match (now.outcome, failed_before) {
         (Outcome::Fail, Some(before)) if depth(now) >= depth(before) => Change::KnownFailure,
         // The suite's own list holds wherever the baseline did not get as far as the failure.
@@ -75,9 +75,14 @@ fn change(before: Option<&TestResult>, now: &TestResult) -> Change {
 
 /// Fails each test that the machine held back below `required`. No baseline excuses that.
 pub fn require(results: &mut [TestResult], required: Level) {
-    for result in results.iter_mut().filter(|result| result.held_back && result.outcome != Outcome::Fail) {
-        let nothing_to_load = required == Level::Loaded && result.lacks_device_code;
-        if result.reached < required && !nothing_to_load {
+    // Some tests may skip themselves or have no code to load, but not all of them.
+    let none_got_there = results.iter().all(|result| result.reached < required);
+    for result in
+        results.iter_mut().filter(|result| result.outcome != Outcome::Fail && result.change != Change::Missing)
+    {
+        let is_excused = !result.held_back || (required == Level::Loaded && result.lacks_device_code);
+        if result.reached < required && (none_got_there || !is_excused) {
+            result.held_back = true;
             let why = result.reason.take().map_or(String::new(), |reason| format!(": {reason}"));
             result.fail(format!("`--require {}` is not met{why}", super::result::word(required)), String::new());
             (result.change, result.known_cause) = (Change::NewFailure, None);

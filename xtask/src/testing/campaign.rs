@@ -11,7 +11,6 @@ use super::plan::{Named, Plan};
 use super::result::TestResult;
 use super::runner::Runner;
 use super::{Bench, Prepared, Subject, with_known_causes};
-use crate::arch;
 use crate::build::output;
 use crate::build::patch::need_of;
 use crate::cli::{Choice, RootChoice};
@@ -24,6 +23,7 @@ use crate::resolve::conditions::Judge;
 use crate::resolve::{DEFAULT_HOST, sources};
 use crate::session::{Purpose, Ready, Session};
 use crate::store::tree::Role;
+use crate::arch;
 
 const DEFAULT_SUITE: &str = "smoke";
 /// Where a ROCm root says which release it is.
@@ -34,7 +34,8 @@ pub struct Selection<'a> {
     pub filter: Option<&'a Regex>,
     pub timeout: Option<u32>,
     pub finalize_for: Option<&'a str>,
-    pub sources_from: Option<&'a str>,
+    /// For a root that we did not build: the toolchain whose pins give the suites' sources.
+    pub sources_from: Option<&'a Toolchain>,
 }
 
 pub struct Campaign<'a> {
@@ -55,11 +56,12 @@ impl Campaign<'_> {
         work: impl FnOnce(&Campaign) -> Result<T>,
     ) -> Result<T> {
         let workspace = &session.workspace;
-        let pins = match &choice.root {
-            None => Toolchain::load(workspace, &session.reference(&choice.choice)?)?,
-            Some(root) => pins_for_foreign_root(session, root, selection.sources_from)?,
+        let foreign_root = session.foreign_root(choice)?;
+        let pins = match &foreign_root {
+            None => session.toolchain(&choice.choice)?,
+            Some(root) => selection.sources_from.cloned().unwrap_or_else(|| pins_for_release_of(session, root)),
         };
-        let suites = select(session, harness, &pins, selection.suites, choice.root.is_some())?;
+        let suites = select(session, harness, &pins, selection.suites, foreign_root.is_some())?;
         let targets = session.targets(&choice.choice)?;
         let finalize_for = [selection.finalize_for.unwrap_or(&harness.load.finalize_for).to_owned()];
         let finalize_for = match &arch::choose(&finalize_for, &toolchain::catalogue(workspace)?)?[..] {
@@ -70,8 +72,7 @@ impl Campaign<'_> {
         if needs_gpu {
             arch::require_some(&targets)?;
         }
-        let also =
-            BTreeSet::from_iter(suites.iter().flat_map(|named| named.suite.depends.clone())).into_iter().collect();
+        let also = components_for(&suites, &pins);
         let choice = RootChoice { root: choice.root.clone(), choice: Choice { also, ..choice.choice.clone() } };
         let ready = session.ready_root(&choice, if needs_gpu { Purpose::Use } else { Purpose::Inspect })?;
 
@@ -198,22 +199,28 @@ impl Campaign<'_> {
     }
 }
 
-/// The toolchain that was named, or else the one for the root's release, or else one with no sources.
-fn pins_for_foreign_root(session: &Session, root: &Path, named: Option<&str>) -> Result<Toolchain> {
-    if let Some(name) = named {
-        return Toolchain::load(&session.workspace, &name.into());
-    }
+/// The toolchain for the root's release, or else one with no sources.
+fn pins_for_release_of(session: &Session, root: &Path) -> Toolchain {
     let version = crate::version::numbers(&std::fs::read_to_string(root.join(VERSION_FILE)).unwrap_or_default());
     let release =
         |parts: usize| format!("rocm-{}", version.iter().take(parts).map(u64::to_string).collect::<Vec<_>>().join("."));
     let found =
         [3, 2].into_iter().find_map(|parts| Toolchain::load(&session.workspace, &release(parts).as_str().into()).ok());
-    Ok(found
+    found
         .inspect(|toolchain| progress::note(format!("suites come from the sources of {}", toolchain.name)))
-        .unwrap_or_default())
+        .unwrap_or_default()
 }
 
-fn select(
+/// What the suites need of a toolchain. An entry of a feed is all one component, and has what it has.
+pub fn components_for(suites: &[Named], toolchain: &Toolchain) -> Vec<Text> {
+    let wanted = suites
+        .iter()
+        .flat_map(|named| named.suite.depends.clone())
+        .filter(|_| !toolchain.is_feed_entry);
+    BTreeSet::from_iter(wanted).into_iter().collect()
+}
+
+pub fn select(
     session: &Session,
     harness: &Harness,
     pins: &Toolchain,
@@ -236,6 +243,8 @@ fn select(
         references = if pins.suites.is_empty() { vec![DEFAULT_SUITE.into()] } else { pins.suites.clone() };
     }
     let mut suites = references.iter().map(find).collect::<Result<Vec<_>>>()?;
+    // A base's default suite does not concern a toolchain that goes without what it tests.
+    suites.retain(|named| !written.is_empty() || !named.suite.depends.iter().any(|name| pins.without.contains(name)));
     if let Some((named, source)) = suites.iter().find_map(|named| Some((named, lacking(named)?))) {
         let hint = if is_foreign {
             "name a toolchain that pins it with `--sources-from`"

@@ -8,7 +8,6 @@ use regex::bytes::{RegexSet, RegexSetBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::result::{Level, TestResult};
-use crate::error::Failure;
 use crate::process::{self, Command};
 
 /// Of a long output, this much is kept of the start and as much of the end.
@@ -24,6 +23,8 @@ pub struct Case {
     pub env: BTreeMap<String, String>,
     pub timeout: f64,
     pub criteria: Criteria,
+    /// The tests that must not have failed before it.
+    pub fixtures: Vec<String>,
     pub reached: Level,
     pub has_device_code: bool,
     /// Why it got no further, and the output that shows it.
@@ -121,13 +122,11 @@ pub struct Watch {
 }
 
 impl Criteria {
-    pub fn watch(&self) -> Result<Watch> {
-        // As in CMake, a dot matches a newline too.
-        let set = |patterns| {
-            RegexSetBuilder::new(patterns)
-                .dot_matches_new_line(true)
-                .build()
-                .map_err(|error| Failure::input(format!("a test's pattern is not understood: {error}")))
+    pub fn watch(&self) -> Result<Watch, regex::Error> {
+        // In CMake's patterns a dot matches a newline too, and a brace is just a brace.
+        let set = |patterns: &[String]| {
+            let escaped = patterns.iter().map(|pattern| pattern.replace(r"\{", "{").replace('{', r"\{"));
+            RegexSetBuilder::new(escaped).dot_matches_new_line(true).build()
         };
         Ok(Watch {
             sets: [set(&self.pass_patterns)?, set(&self.fail_patterns)?, set(&self.skip_patterns)?],

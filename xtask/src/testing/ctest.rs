@@ -1,6 +1,7 @@
 //! Suites that are CMake projects. We build all that builds, and read CTest's list to run each test ourselves.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -16,7 +17,7 @@ use crate::digest::Digest;
 use crate::progress::Task;
 use crate::store::cache::{self, read_json, write_json};
 use crate::store::tree::Tree;
-use crate::store::utf8;
+use crate::store::{list_files, utf8};
 
 pub const LIST_SCRIPT: &str = "harness/ctest-list.cmake";
 const ORDERING_PROPERTIES: [&str; 6] =
@@ -60,12 +61,17 @@ impl Listed {
 pub fn build(bench: &Bench, plan: &Plan, tree: &Tree, task: &Task) -> Result<(Vec<Case>, bool)> {
     let (file, sources) = (plan.build.join("built.json"), tree.digest());
     let filter = bench.filter.as_ref().map(ToString::to_string);
-    let tests = match read_json::<Memory>(&file)?
+    let memory = read_json::<Memory>(&file)?;
+    let earlier = memory.as_ref().map(|memory| memory.sources);
+    let tests = match memory
         .filter(|memory| memory.sources == sources && (memory.filter.is_none() || memory.filter == filter))
     {
         Some(memory) => memory.tests,
         None => {
             cache::remove(&file)?;
+            if earlier.is_none_or(|earlier| earlier != sources) {
+                remove_stale_results(plan)?;
+            }
             if let Some((reason, output)) = configure(bench, plan)? {
                 return Ok((
                     vec![Case::failed("(configure)", format!("the project does not configure: {reason}"), output)],
@@ -82,7 +88,26 @@ pub fn build(bench: &Bench, plan: &Plan, tree: &Tree, task: &Task) -> Result<(Ve
     let in_order =
         tests.iter().any(|test| ORDERING_PROPERTIES.iter().any(|property| test.properties.contains_key(*property)));
     let selected = select(&tests, |name| plan.selects(bench, name));
-    Ok((selected.into_iter().map(|test| case(test, plan)).collect(), in_order))
+    Ok((selected.into_iter().map(|test| case(test, &tests, plan)).collect(), in_order))
+}
+
+/// A program that no longer builds must not be run as it was, and CMake must not keep an option's old default. The
+/// objects stay, so this costs only the links.
+fn remove_stale_results(plan: &Plan) -> Result<()> {
+    let is_linked = |path: &Path| {
+        let mut start = [0; 18];
+        let is_elf = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start.starts_with(b"\x7fELF");
+        is_elf && u16::from(start[16]) != object::elf::ET_REL.0
+    };
+    let built = list_files(&plan.build)?
+        .into_iter()
+        .filter(|path| !path.starts_with("files/") && !path.contains("CMakeFiles/"));
+    let stale = built
+        .map(|path| plan.build.join(path))
+        .filter(|path| is_linked(path))
+        .chain([plan.build.join("CMakeCache.txt")]);
+    Ok(stale.into_iter().try_for_each(|path| cache::remove(&path))?)
 }
 
 fn tool(bench: &Bench, name: &str) -> Result<String> {
@@ -165,19 +190,27 @@ fn needed_targets(bench: &Bench, plan: &Plan) -> Result<Vec<String>> {
     let tests = list(bench, plan)?;
     let selected = programs_of(plan, select(&tests, |name| plan.selects(bench, name)));
     let others: BTreeSet<&str> = programs_of(plan, &tests).difference(&selected).copied().collect();
-    let (mut targets, mut folders) = (vec!["build.ninja".to_owned()], vec!["all".to_owned()]);
-    while !folders.is_empty() {
+    let (mut targets, mut pending, mut seen) =
+        (vec!["build.ninja".to_owned()], vec!["all".to_owned()], BTreeSet::new());
+    while !pending.is_empty() {
         let answer = plan
             .command(&[tool(bench, "ninja")?])
             .args(["-t", "query"])
-            .args(std::mem::take(&mut folders))
+            .args(std::mem::take(&mut pending))
             .read_text()?;
-        let inputs = answer
-            .split("  input: ")
-            .skip(1)
-            .flat_map(|rule| rule.lines().skip(1).map_while(|line| line.strip_prefix("    ")));
-        for input in inputs.map(|input| input.trim_start_matches(['|', ' '])).filter(|input| !others.contains(input)) {
-            if input.ends_with("/all") { &mut folders } else { &mut targets }.push(input.to_owned());
+        // Each answer is the target, then `  input: RULE` and the inputs, indented further.
+        let mut lines = answer.lines().peekable();
+        while let Some(line) = lines.next() {
+            let Some(target) = line.strip_suffix(':').filter(|_| !line.starts_with(' ')) else { continue };
+            if lines.next_if_eq(&"  input: phony").is_none() {
+                targets.push(target.to_owned());
+                continue;
+            }
+            let inputs = std::iter::from_fn(|| lines.next_if(|line| line.starts_with("    ")))
+                .map(|input| input.trim_start_matches(['|', ' ']));
+            pending.extend(
+                inputs.filter(|input| !others.contains(input) && seen.insert((*input).to_owned())).map(str::to_owned),
+            );
         }
     }
     Ok(targets)
@@ -212,6 +245,15 @@ fn list(bench: &Bench, plan: &Plan) -> Result<Vec<Listed>> {
                 }
             }
             _ => bail!("CTest's list of tests has an odd record: {record}"),
+        }
+    }
+    for test in &mut tests {
+        let folder = Path::new(test.properties.get("WORKING_DIRECTORY").unwrap_or(&test.folder));
+        // CTest finds a program in the test's folder before it looks on PATH.
+        if let Some(program) =
+            test.command.first_mut().filter(|program| program.contains('/') || folder.join(program).is_file())
+        {
+            *program = std::path::PathBuf::from_iter(folder.join(&*program).components()).display().to_string();
         }
     }
     // CMake asks for unique names only within a folder.
@@ -254,24 +296,14 @@ fn select(tests: &[Listed], wanted: impl Fn(&str) -> bool) -> Vec<&Listed> {
     ordered
 }
 
-fn case(test: &Listed, plan: &Plan) -> Case {
+fn case(test: &Listed, all: &[Listed], plan: &Plan) -> Case {
     let number = |property: &str| test.properties.get(property)?.parse::<f64>().ok();
     let folder = test.properties.get("WORKING_DIRECTORY").unwrap_or(&test.folder);
-    let mut command = test.command.clone();
-    // CTest finds a program in the test's folder before it looks on PATH.
-    if let Some(program) = command.first_mut().filter(|program| Path::new(folder).join(program).is_file()) {
-        *program = Path::new(folder).join(&*program).display().to_string();
-    }
     Case {
         name: test.name.clone(),
-        command,
+        command: test.command.clone(),
         folder: folder.clone(),
-        env: test
-            .list("ENVIRONMENT")
-            .iter()
-            .filter_map(|setting| setting.split_once('='))
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect(),
+        env: environment(test, plan),
         timeout: number("TIMEOUT").filter(|&seconds| seconds > 0.0 && seconds < 1e9).unwrap_or(plan.timeout),
         criteria: Criteria {
             disabled: test.flag("DISABLED"),
@@ -286,7 +318,42 @@ fn case(test: &Listed, plan: &Plan) -> Case {
         } else {
             Level::None
         },
+        fixtures: test
+            .list("FIXTURES_REQUIRED")
+            .iter()
+            .flat_map(|fixture| all.iter().filter(|other| other.list("FIXTURES_SETUP").contains(fixture)))
+            .map(|setup| setup.name.clone())
+            .collect(),
         has_device_code: false,
         failure: test.failure.clone(),
     }
+}
+
+fn environment(test: &Listed, plan: &Plan) -> BTreeMap<String, String> {
+    let pairs = |property: &str| {
+        Vec::from_iter(
+            test.list(property)
+                .iter()
+                .filter_map(|setting| setting.split_once('='))
+                .map(|(name, value)| (name.to_owned(), value.to_owned())),
+        )
+    };
+    let mut env = BTreeMap::from_iter(pairs("ENVIRONMENT"));
+    for (name, change) in pairs("ENVIRONMENT_MODIFICATION") {
+        let (operation, value) = change.split_once(':').unwrap_or((&change, ""));
+        let old = env.get(&name).or(plan.steps.env.get(&name)).map_or("", String::as_str);
+        let separator = match operation.split('_').next() {
+            Some("path") if !old.is_empty() => ":",
+            Some("cmake") if !old.is_empty() => ";",
+            _ => "",
+        };
+        let new = match operation.rsplit('_').next() {
+            Some("append") => format!("{old}{separator}{value}"),
+            Some("prepend") => format!("{value}{separator}{old}"),
+            Some("reset") => plan.steps.env.get(&name).cloned().unwrap_or_default(),
+            _ => value.to_owned(),
+        };
+        env.insert(name, new);
+    }
+    env
 }

@@ -62,6 +62,26 @@ impl Named {
         })
     }
 
+    /// The main source, and the parts of all sources that `suite`, which is this one decided, uses.
+    pub fn inputs(
+        &self,
+        workspace: &Workspace,
+        suite: &Suite,
+        all: &sources::Sources,
+    ) -> Result<(Option<Source>, Vec<Input>)> {
+        let main = match (&self.folder, &suite.source) {
+            (Some(folder), _) => Some(Source::whole("tests", Origin::Folder(folder.clone()))),
+            (None, Some(name)) if suite.files.is_none() => Some(sources::find(all, name)?.clone()),
+            _ => None,
+        };
+        let mut scope = Scope {
+            main_source: main.as_ref().map(|source| &*source.name),
+            ..Scope::new(workspace, all, &[], &suite.vars, "")
+        };
+        let inputs = Input::all(&mut scope, main.as_ref(), &suite.paths, &suite.skip, &suite.extra)?;
+        Ok((main, inputs))
+    }
+
     /// The suite with the tables and known failures whose conditions hold.
     pub fn decided(&self, judge: &Judge) -> Result<Suite> {
         let holds = |conditions: Vec<Condition>| -> Result<bool> {
@@ -145,18 +165,14 @@ impl Plan {
         all_sources: &sources::Sources,
         target: Option<&Target>,
     ) -> Result<Self> {
-        let users_folder = named.folder.clone().map(|folder| Source::whole("tests", Origin::Folder(folder)));
-        let main = match (&users_folder, &suite.source) {
-            (None, Some(name)) if suite.files.is_none() => Some(sources::find(all_sources, name)?),
-            (folder, _) => folder.as_ref(),
-        };
+        let (main, inputs) = named.inputs(bench.workspace, suite, all_sources)?;
+        let main = main.as_ref();
         let targets = target.map_or(&[][..], std::slice::from_ref);
         let new_scope = |files: &str| Scope {
             main_source: main.map(|source| &*source.name),
             ..Scope::new(bench.workspace, all_sources, targets, &suite.vars, files)
         };
         let mut scope = new_scope("");
-        let inputs = Input::all(&mut scope, main, &suite.paths, &suite.skip, &suite.extra)?;
         let subdir = scope.path(suite.subdir.as_ref().unwrap_or(&Text::default()))?;
         let top = match &suite.files {
             Some(folder) => scope

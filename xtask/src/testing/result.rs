@@ -70,7 +70,7 @@ pub struct TestResult {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,
     /// Whether it stopped short only because this machine or toolchain could take it no further.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub held_back: bool,
     #[serde(skip)]
     pub lacks_device_code: bool,

@@ -59,6 +59,11 @@ impl Runner {
             arch::local_gpus().into_iter().filter(|gpu| gpu.usable).map(describe).enumerate().collect();
         // A scheduler or the user may have set GPUs aside. Each variable counts among those that the one before it leaves.
         for choice in [GPU_CHOICE, HIP_GPU_CHOICE].iter().filter_map(|name| std::env::var(name).ok()) {
+            if choice.contains("GPU-") {
+                crate::progress::warn(format!(
+                    "{GPU_CHOICE} or {HIP_GPU_CHOICE} names GPUs by UUID, and tests can be spread only over GPUs named by number"
+                ));
+            }
             gpus =
                 choice.split(',').map_while(|index| gpus.get(index.trim().parse::<usize>().ok()?).cloned()).collect();
         }
@@ -172,7 +177,10 @@ impl Runner {
         let seats = self.seats(harness, batch.arch.as_deref().map(Target::reported).as_ref(), jobs);
         let at_once = if batch.in_order { 1 } else { seats.as_ref().map_or(1, Vec::len) };
         let free = Mutex::new(seats.clone().unwrap_or_default());
+        let failed = Mutex::new(Vec::new());
         let run_one = |case: &Case| {
+            let failed_fixture =
+                case.fixtures.iter().find(|name| failed.lock().unwrap_or_else(PoisonError::into_inner).contains(*name));
             let mut result = TestResult {
                 suite: batch.suite.clone(),
                 name: case.name.clone(),
@@ -184,6 +192,9 @@ impl Runner {
             match (&case.failure, &seats) {
                 _ if case.criteria.disabled => result.skip("it is disabled"),
                 (Some((reason, output)), _) => result.fail(reason, output.clone()),
+                _ if let Some(name) = failed_fixture => {
+                    result.fail(format!("its fixture {name} failed"), String::new())
+                }
                 (None, Err(reason)) => {
                     result.held_back = true;
                     result.skip(reason);
@@ -201,6 +212,10 @@ impl Runner {
                     ran?;
                 }
             }
+            failed
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .extend((result.outcome == Outcome::Fail && batch.in_order).then(|| case.name.clone()));
             Ok(result)
         };
         task.map(&batch.cases, at_once, run_one).into_iter().collect()
@@ -253,10 +268,19 @@ fn execute(
         Seat::Through(words) => Command::new(words)
             .args(["/bin/sh", "-c", &format!("cd -- \"$0\" && echo '{STARTED}' && exec env -- \"$@\""), &case.folder])
             .args(settings().map(|(name, value)| format!("{name}={value}")))
+            // `env` would take a program with `=` in its path for one more variable.
+            .args(["/bin/sh", "-c", "exec \"$@\"", "sh"])
             .args(&case.command)
             .env(std::env::vars_os()),
     };
-    let (mut output, mut watch) = (Capped::default(), case.criteria.watch()?);
+    let mut output = Capped::default();
+    let mut watch = match case.criteria.watch() {
+        Ok(watch) => watch,
+        Err(error) => {
+            result.fail("one of its patterns is not understood", error.to_string());
+            return Ok(String::new());
+        }
+    };
     let mut started = (!matches!(seat, Seat::Through(_))).then(Instant::now);
     let at_once = started.is_some();
     let on_line = |line: &[u8]| {
@@ -278,15 +302,16 @@ fn execute(
         (Err(error), ..) => result.fail(error.to_string(), String::new()),
         (Ok(status), started, _) => {
             let emulated = matches!(seat, Seat::Emulated(_));
-            (result.reached, result.held_back) = (if emulated { Level::Emulated } else { Level::Ran }, emulated);
+            result.reached = if emulated { Level::Emulated } else { Level::Ran };
             result.seconds = started.map_or(0.0, |start| start.elapsed().as_secs_f64());
             match status {
                 Some(status) => case.criteria.judge(status, watch, output.clone(), result),
                 None => result.fail(format!("it timed out after {} s", case.timeout), output.clone()),
             }
             if result.outcome == Outcome::NotRun {
-                (result.reached, result.held_back) = (case.reached, false);
+                result.reached = case.reached;
             }
+            result.held_back = emulated && result.outcome == Outcome::Pass;
         }
     }
     Ok(output)

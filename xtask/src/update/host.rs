@@ -10,7 +10,7 @@ use crate::fetch::{Fetcher, conda};
 use crate::load::toolchain::{CondaPackage, Host};
 
 pub fn solve_again(fetcher: &Fetcher, host: &Host, file: &mut PinFile) -> Result<()> {
-    let packages = fetcher.unless_unreachable("conda-forge's index", conda::solve(fetcher, &host.specs))?;
+    let (packages, _) = fetcher.unless_unreachable("conda-forge's index", conda::solve(fetcher, &host.specs))?;
     let (before, after) = (by_name(&host.packages), by_name(&packages));
     let names: std::collections::BTreeSet<&&str> = before.keys().chain(after.keys()).collect();
     for name in names.into_iter().filter(|name| before.get(**name) != after.get(**name)) {

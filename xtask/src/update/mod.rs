@@ -5,6 +5,7 @@ pub mod pin_file;
 pub mod therock;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
@@ -56,6 +57,10 @@ impl<'a> Update<'a> {
                 .find(|(_, toolchain)| toolchain.source.contains_key(name))
                 .context("no file has it")?;
             self.file.inherit_source(name, &PinFile::parse(base.text(self.workspace)?)?)?;
+            let folder = base.folder(self.workspace);
+            if folder != self.chain[0].0.folder(self.workspace) {
+                self.anchor_source(name, &folder)?;
+            }
         }
         Ok(&mut self.file)
     }
@@ -63,7 +68,10 @@ impl<'a> Update<'a> {
     /// Moves each source that tracks a branch, and pins each that has no pin yet.
     pub fn all(&mut self, date: Option<&str>) -> Result<()> {
         for (name, source) in self.before.source.clone() {
-            if source.track.is_some() || (source.url.is_some() && source.sha256.is_none()) {
+            if source.track.is_some()
+                || (source.url.is_some() && source.sha256.is_none())
+                || (source.git.is_some() && source.commit.is_none())
+            {
                 self.source(&name, None, date)?;
             }
         }
@@ -80,6 +88,7 @@ impl<'a> Update<'a> {
         if source.git.is_some() {
             let revision = revision
                 .or(source.track.as_deref())
+                .or(source.commit.is_none().then_some("HEAD"))
                 .ok_or_else(|| cannot("it tracks no branch".into()).hint(format!("give `{name}@REV`")))?;
             let url = sources::repository(&source).context("a git source has a repository")?;
             let found = match date {
@@ -185,6 +194,29 @@ impl<'a> Update<'a> {
         Ok(())
     }
 
+    /// Keeps the file's relative paths right when it is saved at `destination`.
+    pub fn anchor_relative_paths(&mut self, destination: &Path) -> Result<()> {
+        let folder = self.chain[0].0.folder(self.workspace);
+        if destination.parent() != Some(&folder) {
+            rewrite(self.file.top().get_mut("extends"), |base| {
+                if base.ends_with(".toml") { anchored(&folder, base) } else { base.to_owned() }
+            });
+            for name in self.before.source.keys().filter(|name| self.file.has_source(name)).cloned().collect::<Vec<_>>()
+            {
+                self.anchor_source(&name, &folder)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn anchor_source(&mut self, name: &str, folder: &Path) -> Result<()> {
+        let table = self.file.source(name)?;
+        ["git", "repository", "path"]
+            .iter()
+            .for_each(|key| rewrite(table.get_mut(key), |place| anchored(folder, place)));
+        Ok(())
+    }
+
     /// The toolchain as it is with the changes so far.
     fn current(&self) -> Result<Toolchain> {
         let (location, original) = &self.chain[0];
@@ -218,6 +250,10 @@ impl<'a> Update<'a> {
         }
         self.current()
     }
+}
+
+fn anchored(folder: &Path, place: &str) -> String {
+    if place.contains(':') { place.to_owned() } else { folder.join(place).display().to_string() }
 }
 
 fn names_version(source: &toolchain::Source, version: &str) -> bool {

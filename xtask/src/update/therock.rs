@@ -9,6 +9,10 @@ use toml_edit::{Table, Value};
 use super::Update;
 use super::pin_file::one_to_a_line;
 use crate::error::Failure;
+use crate::fetch::Fetcher;
+use crate::load::document::Text;
+use crate::load::toolchain::{Location, Toolchain};
+use crate::load::workspace::{Workspace, as_saved_on_linux};
 use crate::progress;
 use crate::resolve::sources::commit_hash;
 
@@ -24,8 +28,9 @@ pub struct Manifest {
     submodules: Vec<Submodule>,
 }
 
-#[derive(Deserialize)]
+#[derive(PartialEq, Deserialize)]
 struct Submodule {
+    submodule_name: String,
     submodule_url: String,
     pin_sha: Option<String>,
     #[serde(default)]
@@ -34,13 +39,31 @@ struct Submodule {
 
 impl Manifest {
     pub fn read(file: &Path) -> Result<Self> {
-        let bytes = fs_err::read(file).map_err(|error| Failure::input(error.to_string()))?;
-        let parsed = serde_json::from_slice(&crate::load::workspace::as_saved_on_linux(bytes));
-        parsed.map_err(|error| Failure::input(format!("{} is not a TheRock manifest: {error}", file.display())).into())
+        Self::parse(&file.display().to_string(), fs_err::read(file).map_err(|error| Failure::input(error.to_string()))?)
     }
 
-    /// The text that a toolchain for this nightly starts from.
-    pub fn first_lines(&self, base: &str) -> String {
+    pub fn parse(name: &str, bytes: Vec<u8>) -> Result<Self> {
+        let parsed = serde_json::from_slice(&as_saved_on_linux(bytes));
+        parsed.map_err(|error| Failure::input(format!("{name} is not a TheRock manifest: {error}")).into())
+    }
+
+    /// The names of the submodules whose commits or patches differ.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let differing = other.submodules.iter().filter(|submodule| !self.submodules.contains(submodule));
+        differing.map(|submodule| submodule.submodule_name.clone()).collect()
+    }
+
+    /// A new toolchain on top of `base`, with the manifest's commits and patches.
+    pub fn update_of<'a>(&self, workspace: &'a Workspace, fetcher: &'a Fetcher, base: &Text) -> Result<Update<'a>> {
+        let mut chain = Toolchain::chain(workspace, base)?;
+        let (text, location) =
+            (self.first_lines(&chain[0].0.reference()), Location::Named(format!("{}-nightly", chain[0].1.name)));
+        chain.insert(0, (location.clone(), location.complete(workspace, Toolchain::default())));
+        let mut update = Update::new(workspace, fetcher, chain, text)?;
+        self.apply(&mut update).map(|()| update)
+    }
+
+    fn first_lines(&self, base: &str) -> String {
         let nightly = self
             .rocm_package_version
             .as_ref()
@@ -53,7 +76,7 @@ impl Manifest {
         )
     }
 
-    pub fn apply(&self, update: &mut Update) -> Result<()> {
+    fn apply(&self, update: &mut Update) -> Result<()> {
         let same_repository = |url: &str| url.trim_end_matches('/').trim_end_matches(".git").to_lowercase();
         let (mut pinned, mut left, mut has_patches) = (0, Vec::new(), false);
         for (name, source) in update.before.source.clone() {

@@ -155,3 +155,13 @@ fn a_check_fails_unless_the_code_is_for_exactly_the_requested_targets() {
         drop(lab.run(&["build", "--arch", wrong]).fails(1, &["holds code for gfx1102, gfx90a:xnack+"]));
     }
 }
+
+#[test]
+fn a_check_that_an_edited_root_passes_says_nothing_about_a_fresh_one() {
+    let lab = lab_with_tool();
+    lab.append("recipes/a.toml", "[[check]]\nname = 'data'\nrun = [['grep', 'mended', '${prefix}/data']]");
+    drop(lab.run(&["build", "--prefix", "out"]).exits(1));
+    lab.write("out/data", "mended");
+    lab.build(&["--prefix", "out"]);
+    drop(lab.run(&["build", "--prefix", "fresh"]).exits(1));
+}

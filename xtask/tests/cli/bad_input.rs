@@ -32,6 +32,7 @@ fn mistakes_in_recipes() {
         ("output.write.x = '${rot}'", &["unknown variable `rot`", "`root`"]),
         ("output.write.'../x' = ''", &["inside its tree"]),
         ("output.drop = ['[a']", &["bad pattern"]),
+        ("output.drop = ['${root}/lib']", &["can match nothing"]),
         ("vars.a = 1.10", &["a string in quotes"]),
         ("patch = [{ file = 'missing.patch' }]", &["unknown patch `missing.patch`"]),
         ("subdir = \"open", &[]),
@@ -50,6 +51,8 @@ fn mistakes_in_toolchains() {
         ("git = 'https://example.com/a.git'\ncommit = 'main'", &["does not pin a commit"]),
         ("url = 'https://example.com/a.tar.gz'\nsha256 = 'abc'", &["64 hexadecimal digits"]),
         ("url = 'https://example.com/a.tar.gz'\npath = '.'", &["exactly one way"]),
+        ("path = '.'\nversion = 'rocm-7.0'", &["does not start with a number"]),
+        ("path = '.'\nversion = 7.0", &["put it in quotes"]),
         ("from = 'beta'", &["cycle: beta -> beta"]),
         ("sha265 = ''", &["did you mean `sha256`?"]),
     ] {

@@ -35,11 +35,12 @@ fn every_toolchain_resolves_with_every_variant_and_host() {
             lab.run(&[&choice, options].concat()).prints(&["would"]);
         };
         names(&list["hosts"]).into_iter().for_each(|host| rehearse(&["--host", host]));
-        // Only the toolchains that pin AMD's releases pin the libraries for certain.
-        let variants = names(&toolchain["variants"]).into_iter();
-        variants
-            .filter(|&variant| variant != "libraries" || toolchain["name"].as_str().unwrap().starts_with("rocm-"))
-            .for_each(|variant| rehearse(&["--variant", variant]));
+        // mixed-7.0 has a prebuilt LLVM, and no pins for the libraries.
+        let variants = names(&toolchain["variants"]).into_iter().filter(|_| toolchain["name"] != "mixed-7.0");
+        let applies = |variant: &&str| {
+            *variant != "libraries" || !["llvm-main", "dpcpp"].contains(&toolchain["name"].as_str().unwrap())
+        };
+        variants.filter(applies).for_each(|variant| rehearse(&["--variant", variant]));
     }
 }
 
@@ -63,6 +64,11 @@ fn what_a_toolchain_cannot_do_is_refused_before_any_download() {
         (&["--toolchain", "mixed-7.0", "--arch", "amdgcnspirv"], "does not support amdgcnspirv"),
         (&["--rocm", "7.0", "--arch", "amdgcnspirv", "--variant", "no-translator"], "does not support amdgcnspirv"),
         (&["--rocm", "7.0", "--arch", "gfx1102", "--prebuilt", "llvm"], "cannot use a prebuilt llvm"),
+        (
+            &["--toolchain", "debian-13", "--prebuilt", "llvm", "--variant", "assertions"],
+            "cannot be had with the variant `assertions`",
+        ),
+        (&["--toolchain", "debian-13", "--prebuilt", "llvm", "--debug", "llvm"], "has no effect"),
     ] {
         drop(lab.run(&[&["build", "--offline"], options].concat()).fails(2, &[complaint]));
     }

@@ -256,3 +256,17 @@ fn entries_that_leave_the_tree_are_refused() {
         drop(lab_with_file(&raw_tar(&[entry])).run(&["build"]).fails(2, &["cannot unpack the source `a`", complaint]));
     }
 }
+
+#[test]
+fn no_message_shows_a_password_or_a_token() {
+    let server = Server::start(|_| response("401 Unauthorized", "WWW-Authenticate: Basic realm=\"x\"\r\n", b""));
+    let at = |credentials: &str| server.url.replace("://", &format!("://{credentials}@"));
+    let git = lab_with(&format!("git = '{}/a.git'\ncommit = '{}'", at("SECRET"), "1".repeat(40)));
+    let mirrored = lab_with_urls(&[&format!("{}/a?token=SECRET", server.url)]);
+    mirrored.append("gfxforge.toml", &format!("mirrors.downloads = '{}'", at("user:SECRET/SECRET")));
+    for mut lab in [git, mirrored] {
+        lab.env.insert("GIT_TERMINAL_PROMPT".into(), "0".into());
+        let run = lab.run(&["build", "--json"]).fails(3, &["127.0.0.1"]);
+        assert!(!run.stderr.contains("SECRET") && !run.stdout.contains("SECRET"), "{}", run.stderr);
+    }
+}

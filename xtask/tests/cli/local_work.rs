@@ -114,3 +114,31 @@ fn edits_in_a_kept_tree_become_a_patch_and_are_never_lost() {
     lab.append("recipes/app.toml", "[[patch]]\nfile = 'app/five.patch'");
     assert_eq!(value_of(&lab, &[]), Some(5));
 }
+
+#[test]
+fn a_reused_tree_follows_new_defaults_and_new_files_and_never_serves_a_clean_build() {
+    let lab = Lab::new();
+    lab.toolchain(&["a"]);
+    let cmake = |default: &str| {
+        project(
+            "NONE",
+            &format!(
+                "set(NAME {default} CACHE STRING \"\")\nfile(GLOB data *.dat)\ninstall(FILES ${{data}} DESTINATION ${{NAME}})"
+            ),
+        )
+    };
+    lab.component("a", "", &[("CMakeLists.txt", &cmake("pinned")), ("1.dat", "")]);
+    lab.commit("checkout", &[("CMakeLists.txt", &cmake("old")), ("1.dat", "")]);
+    let local = || lab.build(&["--source", "a=checkout"]).files();
+    assert_eq!(local(), ["old/1.dat"]);
+    lab.write("checkout/CMakeLists.txt", cmake("new"));
+    assert_eq!(local(), ["new/1.dat"]);
+    lab.write("checkout/2.dat", "");
+    assert_eq!(local(), ["new/1.dat", "new/2.dat"]);
+    lab.build(&["--source", "a=checkout", "--prefix", "checkout/install"]);
+    assert!(lab.build(&["--source", "a=checkout"]).built().is_empty(), "a root inside the checkout is not source");
+
+    drop(lab.run(&["shell", "a", "--", "cmake", "-DNAME=by-hand", "."]).ok());
+    assert_eq!(lab.build(&["--keep-trees"]).files(), ["pinned/1.dat"]);
+    assert_eq!(lab.build(&[]).built(), ["a"]);
+}

@@ -87,3 +87,15 @@ fn a_feature_that_is_quietly_lost_fails_the_build() {
     );
     assert_eq!(lab.build(&[]).built(), ["translator", "comgr"]);
 }
+
+#[test]
+fn a_dangling_link_is_not_an_expected_file() {
+    let lab = Lab::bare();
+    lab.toolchain(&["a"]);
+    lab.component(
+        "a",
+        &format!("{COPY}output.link.'libx.so' = 'libx.so.1'\nexpect.files = ['libx.so']"),
+        &[("other", "")],
+    );
+    drop(lab.run(&["build"]).fails(1, &["no file matches `libx.so`"]));
+}

@@ -135,3 +135,39 @@ fn an_upstream_commit_is_borrowed_for_just_the_range_that_needs_it() {
         }
     }
 }
+
+#[test]
+fn a_patch_is_never_applied_in_the_wrong_place() {
+    let twice = format!("{FIXED}{ORIGINAL}");
+    let lab = lab_with(&twice, "");
+    let built = lab.build(&[]);
+    assert_eq!((built.patch_outcomes("a"), built.read("file")), (vec!["already-upstream"], twice));
+    lab.write("patches/a/fix.patch", "--- a/file\n+++ b/file\n@@ -2,0 +3 @@\n+blind\n");
+    drop(lab.run(&["build"]).fails(2, &["no context"]));
+}
+
+#[test]
+fn a_series_that_is_all_upstream_and_a_crlf_source_are_no_conflicts() {
+    let lab = lab_with("one\nII\nthree\n", "[[patch]]\nfile = 'a/again.patch'");
+    lab.write("patches/a/again.patch", PATCH.replace("-two\n+2", "-2\n+II"));
+    assert_eq!(lab.build(&[]).patch_outcomes("a"), ["already-upstream"; 2]);
+    let lab = lab_with(&ORIGINAL.replace('\n', "\r\n"), "");
+    lab.write("patches/a/fix.patch", PATCH.replace('\n', "\r\n"));
+    assert_eq!(lab.build(&[]).read("file"), FIXED.replace('\n', "\r\n"));
+}
+
+#[test]
+fn a_file_that_a_patch_adds_is_kept_wherever_it_lies() {
+    let lab = lab_with(ORIGINAL, "");
+    lab.replace("recipes/a.toml", "[[patch]]", "paths = ['file']\n[[patch]]");
+    lab.append("patches/a/fix.patch", "--- /dev/null\n+++ b/include/new.h\n@@ -0,0 +1 @@\n+new");
+    assert_eq!(lab.build(&[]).files(), ["file", "include/new.h"]);
+}
+
+#[test]
+fn a_repository_around_a_folder_does_not_answer_for_its_history() {
+    let lab = lab_with(ORIGINAL, &format!("since = '{}'", "1".repeat(40)));
+    lab.commit("outer", &[("README", "")]);
+    lab.write("outer/unpacked/file", ORIGINAL);
+    assert_eq!(lab.build(&["--source", "a=outer/unpacked"]).read("file"), FIXED);
+}

@@ -9,6 +9,7 @@ pub struct Request {
     pub path: String,
     /// Where the `Range` header asks to start.
     pub from: Option<usize>,
+    pub has_authorization: bool,
     /// How many requests came before this one.
     pub number: usize,
 }
@@ -32,8 +33,10 @@ impl Server {
                 let from = lines.iter().find_map(|line| {
                     line.to_lowercase().strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok()
                 });
+                let has_authorization = lines.iter().any(|line| line.to_lowercase().starts_with("authorization:"));
                 let mut seen = requests.lock().unwrap();
-                let (request, respond) = (Request { path: path.to_owned(), from, number: seen.len() }, respond.clone());
+                let (request, respond) =
+                    (Request { path: path.to_owned(), from, has_authorization, number: seen.len() }, respond.clone());
                 seen.push(request.clone());
                 std::thread::spawn(move || stream.write_all(&respond(&request)));
             }

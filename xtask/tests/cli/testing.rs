@@ -480,3 +480,52 @@ fn names_and_output_stay_text_in_every_report() {
     assert_eq!(names, [NAME, "broken-1", "broken-2", "fine"]);
     assert!(junit.contains(r#"tests="4" failures="3""#) && !junit.contains(['\x1b', '\x01']));
 }
+
+#[test]
+fn nothing_counts_as_passed_or_known_that_did_not_run() {
+    let lab = lab_with(&[("n=4", FAILS)]);
+    lab.write("baseline.json", test(&lab, &["--require", "ran"]).exits(1).stdout);
+    let through_runner = test(&lab, &["--runner", "env GPUS=gfx1102", "--baseline", "baseline.json"]).exits(1);
+    assert_eq!(lines(&through_runner), ["n=4 fail ran new-failure"]);
+
+    lab.write("mine/n=4.hip", "int main() { return 77; }");
+    lab.gpus(&[110002]);
+    drop(test(&lab, &["--require", "ran"]).exits(1));
+}
+
+#[test]
+fn a_ctest_suite_never_passes_on_what_an_earlier_build_left() {
+    let lab = lab_with(&[]);
+    lab.gpus(&[110002]);
+    let body = r#"enable_testing()
+        option(WANTED "" ON)
+        add_executable(program program.c)
+        add_test(NAME indirect COMMAND sh -c ./program)
+        add_test(NAME after COMMAND true)
+        add_test(NAME option COMMAND sh -c "echo ${WANTED}{$A")
+        set_tests_properties(indirect PROPERTIES FIXTURES_SETUP f)
+        set_tests_properties(after PROPERTIES FIXTURES_REQUIRED f)
+        set_tests_properties(option PROPERTIES PASS_REGULAR_EXPRESSION "ON{x:y" ENVIRONMENT A=y ENVIRONMENT_MODIFICATION A=path_list_prepend:x)"#;
+    lab.write("mine/CMakeLists.txt", project("C", body));
+    lab.write("mine/program.c", PASSES);
+    drop(test(&lab, &[]).ok());
+    lab.write("mine/program.c", BROKEN);
+    lab.replace("mine/CMakeLists.txt", "\"\" ON", "\"\" OFF");
+    let expected = [
+        "indirect fail ran new-failure",
+        "after fail none new-failure",
+        "option fail ran new-failure",
+        "(build) fail none new-failure",
+    ];
+    assert_eq!(lines(&test(&lab, &[]).exits(1)), expected);
+}
+
+#[test]
+fn fetch_gets_the_sources_of_suites_too() {
+    let lab = lab_with(&[]);
+    lab.archive_source("examples", &[("a.hip", PASSES)]);
+    lab.write("recipes/suites/examples.toml", "kind = 'programs'\nsource = 'examples'\nprogram = [{ files = ['*'], build = [['compile', 'gfx90a', '${program}', '${output}']] }]");
+    drop(lab.run(&["fetch", "--suite", "examples"]).ok());
+    std::fs::remove_dir_all(lab.path("archives")).unwrap();
+    assert_eq!(lines(&test(&lab, &["--suite", "examples", "--offline"]).ok()), ["a pass ran none"]);
+}

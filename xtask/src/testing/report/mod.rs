@@ -51,7 +51,9 @@ impl Report {
         match self.complaint() {
             Some(complaint) if total.is_empty() => format!("Failed: {complaint}."),
             Some(complaint) => format!("Failed: {complaint}. In all, {total}."),
-            None if self.tests.iter().any(|test| test.outcome == Outcome::Pass) => format!("No new failures: {total}."),
+            None if self.tests.iter().any(|test| test.reached >= Level::Emulated) => {
+                format!("No new failures: {total}.")
+            }
             None => format!("No new failures, but no test ran: {total}."),
         }
     }

@@ -1,0 +1,275 @@
+//! Bisection over one source's commits: along first parents, and then inside the merge that it finds.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+
+use super::history::{History, Revision};
+use super::report::{Estimate, Finding};
+use super::search::{Search, Side};
+use super::trial::Test;
+use super::verdict::{Observation, Seen, Verdict};
+use super::{Candidate, Hunt, State, components, side};
+use crate::error::Failure;
+use crate::fetch::Fetcher;
+use crate::progress;
+use crate::resolve::sources::{self, Origin, Override};
+
+/// One source's commits, with everything else as in `context`.
+#[derive(Clone)]
+pub struct Line<'a> {
+    pub history: History<'a>,
+    pub context: State,
+    /// The sources that move in step with this one, each with the newest commit to consider.
+    partners: Vec<(History<'a>, String)>,
+    /// The state in which each commit was tested, where that took other commits of the partners.
+    paired: BTreeMap<String, State>,
+}
+
+impl State {
+    pub fn with(&self, source: &str, replacement: Override) -> Self {
+        let mut state = self.clone();
+        state.overrides.insert(source.to_owned(), replacement);
+        state
+    }
+
+    pub fn sources(&self) -> Result<sources::Sources> {
+        sources::resolve(&self.toolchain.source, &self.overrides)
+    }
+}
+
+/// What `--in SOURCE` asks for.
+pub struct Request<'a> {
+    line: Line<'a>,
+    good: String,
+    bad: String,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(fetcher: &'a Fetcher, mut context: State, name: &str, good: &str, bad: &str) -> Result<Self> {
+        let all = context.sources()?;
+        let source = all.get(name).ok_or_else(|| Failure::unknown("source", name, all.keys()))?;
+        let Some(history) = History::of(fetcher, source) else {
+            bail!(
+                Failure::input(format!("the repository of `{name}` is not known"))
+                    .hint(format!("give a checkout with `--source {name}=DIR`, or add `repository` to the source"))
+            );
+        };
+        let branch_of = |name: &str| context.toolchain.whole_of(name).1.track.as_deref().unwrap_or("HEAD").to_owned();
+        let branch = if source.is_local() { "HEAD".into() } else { branch_of(name) };
+        let (good, bad) = (history.find(good, &branch)?, history.find(bad, &branch)?);
+        if good == bad {
+            bail!(Failure::input(format!("`--good` and `--bad` are the same commit, {good:.12}")));
+        }
+        let names = |one: &str, other: &str| {
+            context
+                .toolchain
+                .source
+                .get(one)
+                .is_some_and(|table| table.in_step_with.iter().any(|name| name.as_str() == other))
+        };
+        let in_step =
+            all.values().filter(|other| !other.overridden && (names(name, &other.name) || names(&other.name, name)));
+        let partners =
+            in_step.filter_map(|other| Some((History::of(fetcher, other)?, branch_of(&other.name)))).collect();
+        if let Origin::Folder(folder) = &source.origin {
+            // From here on its commits are fetched, so what is below the top of the checkout must be said.
+            let subdir = crate::store::utf8(folder.strip_prefix(&history.url).unwrap_or("".as_ref()))?;
+            let table = std::sync::Arc::make_mut(&mut context.toolchain)
+                .source
+                .get_mut(name)
+                .expect("it was resolved from there");
+            let subdir = crate::patterns::join(subdir, &source.subdir);
+            *table = crate::load::toolchain::Source {
+                version: source.version.as_deref().map(Into::into),
+                path: Some(history.url.as_str().into()),
+                subdir: Some(subdir.as_str().into()),
+                ..Default::default()
+            };
+        }
+        Ok(Self { line: Line { partners, ..Line::new(history, context) }, good, bad })
+    }
+
+    pub fn estimate(&self) -> Result<Estimate> {
+        self.line.estimate(&self.good, &self.bad)
+    }
+
+    pub fn run(mut self, hunt: &mut Hunt) -> Result<Vec<Finding>> {
+        let line = &mut self.line;
+        hunt.check_ends_with(&line.name(&self.good), &line.name(&self.bad), |hunt, is_good| {
+            line.observe(hunt, if is_good { &self.good } else { &self.bad })
+        })?;
+        line.search(hunt, &self.good, &self.bad)
+    }
+}
+
+impl<'a> Line<'a> {
+    pub fn new(history: History<'a>, context: State) -> Self {
+        Self { history, context, partners: Vec::new(), paired: BTreeMap::new() }
+    }
+
+    pub fn name(&self, hash: &str) -> String {
+        format!("{}@{hash:.12}", self.history.source)
+    }
+
+    fn state(&self, hash: &str) -> State {
+        self.paired.get(hash).cloned().unwrap_or_else(|| self.context.with(&self.history.source, self.history.at(hash)))
+    }
+
+    pub fn estimate(&self, one: &str, other: &str) -> Result<Estimate> {
+        let base = self.history.merge_base(one, other)?;
+        let length = self.history.path(&base, one)?.len().max(self.history.path(&base, other)?.len());
+        Ok(Estimate { candidates: length, steps: Search::new(length).steps_left() + 2, ..Estimate::default() })
+    }
+
+    /// Tries the commit and, if it does not build, again with the partners as they were at its time.
+    fn observe(&mut self, hunt: &mut Hunt, hash: &str) -> Result<(Observation, bool)> {
+        let alone = hunt.observe(&self.name(hash), Candidate::Built(&self.state(hash)))?;
+        if !matches!(alone.0.seen, Seen::DoesNotBuild(_))
+            || matches!(hunt.trial.test, Test::BuildFails)
+            || self.partners.is_empty()
+        {
+            return Ok(alone);
+        }
+        let time = self.history.revision(hash)?.time;
+        let around = self
+            .partners
+            .iter()
+            .map(|(history, branch)| history.around(&history.find(branch, branch)?, time))
+            .collect::<Result<Vec<_>>>()?;
+        // A partner follows a change some hours later, so its next commit is worth a try too.
+        for attempt in 0..2 {
+            let moves: Vec<_> = self
+                .partners
+                .iter()
+                .zip(&around)
+                .filter_map(|((history, _), hashes)| Some((history, hashes.get(attempt)?)))
+                .collect();
+            let state = moves
+                .iter()
+                .fold(self.state(hash), |state, (history, hash)| state.with(&history.source, history.at(hash)));
+            let partners =
+                Vec::from_iter(moves.iter().map(|(history, hash)| format!("{}@{hash:.12}", history.source))).join(", ");
+            if moves.is_empty() {
+                continue;
+            }
+            progress::note(format!("{} does not build alone; pairing it by date with {partners}", self.name(hash)));
+            let together = hunt.observe(&format!("{} with {partners}", self.name(hash)), Candidate::Built(&state))?;
+            if !matches!(together.0.seen, Seen::DoesNotBuild(_)) {
+                self.paired.insert(hash.to_owned(), state);
+                return Ok(together);
+            }
+        }
+        Ok(alone)
+    }
+
+    pub fn verdict(&mut self, hunt: &mut Hunt, hash: &str) -> Result<Verdict> {
+        let (observation, reused) = self.observe(hunt, hash)?;
+        Ok(hunt.judge(&self.name(hash), &observation, reused))
+    }
+
+    /// Both commits are known to behave as their names say.
+    pub fn search(&mut self, hunt: &mut Hunt, good: &str, bad: &str) -> Result<Vec<Finding>> {
+        let base = self.history.merge_base(good, bad)?;
+        // On two branches, the point where they parted tells which of them changed.
+        let old_is_good = match () {
+            () if base == good || base == bad => base == good,
+            () => match self.verdict(hunt, &base)? {
+                Verdict::Untestable(reason) => {
+                    let note = format!(
+                        "The two are on different branches, and the commit where those part, {base:.12}, cannot be tested: {reason}."
+                    );
+                    return Ok(vec![Finding {
+                        notes: vec![note],
+                        ..Finding::of_sources(&self.history.source, good, bad)
+                    }]);
+                }
+                verdict => verdict == Verdict::Good,
+            },
+        };
+        self.search_path(hunt, &self.history.path(&base, if old_is_good { bad } else { good })?, old_is_good)
+    }
+
+    fn search_path(&mut self, hunt: &mut Hunt, path: &[Revision], old_is_good: bool) -> Result<Vec<Finding>> {
+        let (before, after) =
+            hunt.narrow(path.len(), old_is_good, |hunt, index, _| self.verdict(hunt, &path[index].hash))?;
+        let (old, new) = (&path[before].hash, &path[after].hash);
+        let (at_old, at_new) = (self.state(old), self.state(new));
+        let pins = |state: &State| {
+            Ok::<_, anyhow::Error>(Vec::from_iter(
+                state
+                    .sources()?
+                    .into_values()
+                    .filter(|source| self.partners.iter().any(|(history, _)| history.source == source.name))
+                    .map(|source| source.origin.pin()),
+            ))
+        };
+        if pins(&at_old)? != pins(&at_new)? {
+            progress::note(
+                "the two neighbours were built with different partners, so either source may hold the change",
+            );
+            return if old_is_good {
+                components::search(hunt, &at_old, &at_new)
+            } else {
+                components::search(hunt, &at_new, &at_old)
+            };
+        }
+        Line::new(self.history.clone(), at_new).conclude(hunt, &path[before..=after], old_is_good)
+    }
+
+    /// The finding for `span`, whose ends are tested neighbours. If it is one merge, the search goes on inside.
+    pub fn conclude(&mut self, hunt: &mut Hunt, span: &[Revision], old_is_good: bool) -> Result<Vec<Finding>> {
+        let finding = Finding::of_commits(&self.history.source, &self.history.url, span, old_is_good);
+        let [ours, merge] = span else { return Ok(vec![finding]) };
+        let others: Vec<&String> = merge.parents.iter().filter(|parent| **parent != ours.hash).collect();
+        let [theirs] = others[..] else { return Ok(vec![finding]) };
+        let Ok(base) = self.history.merge_base(&ours.hash, theirs) else { return Ok(vec![finding]) };
+        if base == *theirs {
+            return Ok(vec![finding]);
+        }
+        let mut branch = self.history.path(&base, theirs)?;
+        progress::note(format!(
+            "{} is a merge of {} commits; going inside it",
+            self.name(&merge.hash),
+            branch.len() - 1
+        ));
+        let mut is_on =
+            |hash: &str, wanted: Side| Ok::<_, anyhow::Error>(side(&self.verdict(hunt, hash)?, old_is_good) == wanted);
+        let mut findings = if is_on(theirs, Side::New)? && is_on(&base, Side::Old)? {
+            self.search_path(hunt, &branch, old_is_good)?
+        } else {
+            // The branch alone does not show the change, or does not build: upstream LLVM lacks all of AMD's folders.
+            branch[0] = ours.clone();
+            branch.push(merge.clone());
+            let (before, after) = hunt.narrow(branch.len(), old_is_good, |hunt, index, _| {
+                let commits =
+                    [&self.history.merge_base(&ours.hash, &branch[index].hash)?, &ours.hash, &branch[index].hash]
+                        .map(|hash| self.history.commit(hash));
+                let state = self.context.with(&self.history.source, Override::Pin(Origin::Merge(Box::new(commits))));
+                hunt.verdict(
+                    &format!("{} merged into {:.12}", self.name(&branch[index].hash), ours.hash),
+                    Candidate::Built(&state),
+                )
+            })?;
+            if before == branch.len() - 2 {
+                return Ok(vec![Finding {
+                    notes: vec![
+                        "Its parents merge cleanly without the change, so it lies in what the merge itself altered."
+                            .into(),
+                    ],
+                    ..finding
+                }]);
+            }
+            let note = format!(
+                "The branch's commits were tested merged into {:.12}, since the branch alone does not show the change.",
+                ours.hash
+            );
+            vec![Finding {
+                notes: vec![note],
+                ..Finding::of_commits(&self.history.source, &self.history.url, &branch[before..=after], old_is_good)
+            }]
+        };
+        findings.iter_mut().for_each(|finding| finding.merges.insert(0, merge.hash.clone()));
+        Ok(findings)
+    }
+}

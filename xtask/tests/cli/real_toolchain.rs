@@ -1,0 +1,84 @@
+//! Tests on `debian-13` with prebuilt LLVM, in the checkout's own cache. They build it if it is not there.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::lab::{Lab, Run};
+use crate::testing::lines;
+
+const PROGRAM: &str = "#include <hip/hip_runtime.h>
+__global__ void fill(float *out) { out[threadIdx.x] = sinf(out[0]); }
+int main() { int count; return hipGetDeviceCount(&count) == hipSuccess ? (fill<<<1, 1>>>(nullptr), 0) : 0; }";
+
+pub fn real(lab: &Lab, command: &str, options: &[&str]) -> Run {
+    let cache =
+        std::env::var_os("GFXFORGE_CACHE").map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("../cache"), Into::into);
+    let choice =
+        ["--toolchain", "debian-13", "--arch", "gfx1102", "--prebuilt", "llvm", "--cache", cache.to_str().unwrap()];
+    let mut command = lab.command(&[&[command], &choice[..], options].concat());
+    command.env_remove("XDG_CONFIG_HOME");
+    Run::of(command)
+}
+
+/// The targets whose code a program holds.
+fn targets_of(program: &Path) -> Vec<String> {
+    let (bytes, entry) = (
+        std::fs::read(program).unwrap(),
+        regex::bytes::Regex::new(r"hipv4-amdgcn-amd-amdhsa--(gfx[0-9a-f]+)").unwrap(),
+    );
+    entry.captures_iter(&bytes).map(|found| String::from_utf8_lossy(&found[1]).into_owned()).collect()
+}
+
+#[test]
+#[ignore = "builds a real toolchain"]
+fn a_moved_root_compiles_and_links_hip_in_an_empty_environment() {
+    let lab = Lab::bare();
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let (first, moved) = (folder.path().join("first"), folder.path().join("moved"));
+    drop(real(&lab, "build", &["--prefix", first.to_str().unwrap()]).ok());
+    std::fs::rename(first, &moved).unwrap();
+    std::fs::write(folder.path().join("fill.hip"), PROGRAM).unwrap();
+    for (compiler, variables) in
+        [("bin/hipcc", None), ("bin/hipcc", Some(("ROCM_PATH", &moved))), ("lib/llvm/bin/clang++", None)]
+    {
+        let in_empty_environment = |program: &Path, arguments: &[&str]| {
+            let mut command = Command::new(program);
+            command.args(arguments).current_dir(folder.path()).env_clear().envs(variables);
+            drop(Run::of(command).ok());
+        };
+        in_empty_environment(&moved.join(compiler), &["--offload-arch=gfx90a", "--hip-link", "fill.hip", "-o", "fill"]);
+        in_empty_environment(&folder.path().join("fill"), &[]);
+        assert_eq!(targets_of(&folder.path().join("fill")), ["gfx90a"]);
+    }
+}
+
+#[test]
+#[ignore = "builds a real toolchain"]
+fn the_chosen_target_is_the_default_and_the_users_own_replaces_it() {
+    let lab = Lab::bare();
+    lab.write("fill.hip", PROGRAM);
+    for compiler in ["hipcc", "clang++"] {
+        for (option, target) in [("-O1", "gfx1102"), ("--offload-arch=gfx1030", "gfx1030")] {
+            drop(real(&lab, "run", &["--", compiler, option, "-c", "fill.hip", "-o", "fill.o"]).ok());
+            assert_eq!(targets_of(&lab.path("fill.o")), [target], "{compiler}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "builds a real toolchain"]
+fn probe_finds_what_llvm_17_has() {
+    let facts = real(&Lab::bare(), "probe", &["--json"]).ok().json()["facts"].clone();
+    let names =
+        ["llvm.version", "llvm.headers", "llvm.api.insert-declare-takes-iterator", "comgr.spirv", "clang.amdgcnspirv"];
+    assert_eq!(names.map(|name| facts[name].as_str().unwrap().to_owned()), ["17.0.6", "yes", "no", "no", "no"]);
+    assert!(facts["comgr.targets"].as_str().unwrap().contains("gfx1102"));
+}
+
+#[test]
+#[ignore = "builds a real toolchain"]
+fn a_real_program_is_loaded_and_not_passed_with_no_gpu() {
+    let lab = Lab::bare();
+    lab.write("mine/fill.hip", PROGRAM);
+    assert_eq!(lines(&real(&lab, "test", &["--json", "--suite", "mine"]).ok()), ["fill not-run loaded none"]);
+}
