@@ -236,7 +236,9 @@ impl Builder<'_> {
                         let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
                             self.obtain(component, &outputs, failed)
                         }));
-                        sender.send((component, result.unwrap_or_else(|_| Err(anyhow::anyhow!("gfxforge crashed")))))
+                        sender
+                            .send((component, result.unwrap_or_else(|_| Err(anyhow::anyhow!("gfxforge crashed")))))
+                            .ok();
                     });
                 }
                 if running.is_empty() {

@@ -130,9 +130,12 @@ impl Handle<'_> {
             ..toolchain::Source::default()
         };
         match pin {
-            Pin::Sha256(sha256) => {
-                toolchain::Source { url: Some(Setting::one(self.url())), sha256: Some(sha256), ..table }
-            }
+            Pin::Sha256(sha256) => toolchain::Source {
+                url: Some(Setting::one(self.url())),
+                sha256: Some(sha256),
+                is_disposable: true,
+                ..table
+            },
             Pin::Conda { packages, .. } => toolchain::Source { conda: Some(packages), ..table },
         }
     }

@@ -60,7 +60,8 @@ fn list(folder: &Path) -> Result<Vec<String>> {
             .output()
             .is_ok_and(|output| output.status.code() == Some(1))
     };
-    if !is_top && !(folder.ancestors().any(|outer| outer.join(".git").exists()) && not_ignored()) {
+    let is_tracked = is_top || (folder.ancestors().any(|outer| outer.join(".git").exists()) && not_ignored());
+    if !is_tracked {
         return store::list_files(folder);
     }
     let listing =

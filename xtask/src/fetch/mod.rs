@@ -23,7 +23,7 @@ use crate::error::Failure;
 use crate::load::toolchain::{CondaPackage, Host};
 use crate::patterns::{self, Part};
 use crate::progress::{self, Task};
-use crate::resolve::sources::{Origin, Source};
+use crate::resolve::sources::{Archive, Origin, Source};
 use crate::store::Store;
 use crate::store::cache::{self, write_json};
 use crate::store::tree::Tree;
@@ -181,6 +181,9 @@ impl Fetcher {
             let tree = whole.part(&need.part);
             write_json(&self.index_file(need), &self.store.add_tree(&tree)?)?;
             self.remember(need, tree);
+        }
+        if let Origin::Archive(Archive { sha256, is_disposable: true, .. }) = source.origin {
+            cache::remove(&self.downloader.path(sha256))?;
         }
         Ok(())
     }

@@ -85,6 +85,9 @@ pub struct Source {
     pub version_from: Option<VersionFrom>,
     /// Patches that belong to this pin, not to a recipe.
     pub patch: Vec<Patch>,
+    /// Whether the download goes once it is unpacked, as a nightly's does: the store then has all of it.
+    #[serde(skip)]
+    pub is_disposable: bool,
     /// What `path` is relative to.
     #[serde(skip)]
     pub folder: PathBuf,

@@ -24,7 +24,7 @@ pub struct Patch {
 
 pub enum Body {
     Text(Vec<u8>),
-    InArchive { archive: Source, path: String },
+    InArchive { archive: Box<Source>, path: String },
     Commit(Commit),
 }
 
@@ -78,7 +78,7 @@ impl Resolver<'_> {
         patch.body = Some(match (file, archive, git, commit) {
             (Some(file), None, None, None) => Body::Text(self.workspace.read_named("patch", "patches", file)?),
             (Some(file), Some(archive), None, None) => Body::InArchive {
-                archive: sources::find(&self.sources, archive)?.clone(),
+                archive: Box::new(sources::find(&self.sources, archive)?.clone()),
                 path: sources::inner_path(file)?,
             },
             (None, None, _, Some(commit)) => {

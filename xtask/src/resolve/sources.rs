@@ -44,6 +44,7 @@ pub struct Archive {
     pub sha256: Digest,
     pub urls: Vec<String>,
     pub debian: Option<DebianFile>,
+    pub is_disposable: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -215,6 +216,7 @@ fn origin(name: &Text, table: &toolchain::Source) -> Result<Origin> {
         sha256: table.sha256.ok_or_else(|| unpinned("sha256"))?,
         urls,
         debian: table.debian.clone(),
+        is_disposable: table.is_disposable,
     }))
 }
 

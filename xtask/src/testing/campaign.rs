@@ -11,6 +11,7 @@ use super::plan::{Named, Plan};
 use super::result::TestResult;
 use super::runner::Runner;
 use super::{Bench, Prepared, Subject, with_known_causes};
+use crate::arch;
 use crate::build::output;
 use crate::build::patch::need_of;
 use crate::cli::{Choice, RootChoice};
@@ -23,7 +24,6 @@ use crate::resolve::conditions::Judge;
 use crate::resolve::{DEFAULT_HOST, sources};
 use crate::session::{Purpose, Ready, Session};
 use crate::store::tree::Role;
-use crate::arch;
 
 const DEFAULT_SUITE: &str = "smoke";
 /// Where a ROCm root says which release it is.
@@ -213,10 +213,7 @@ fn pins_for_release_of(session: &Session, root: &Path) -> Toolchain {
 
 /// What the suites need of a toolchain. An entry of a feed is all one component, and has what it has.
 pub fn components_for(suites: &[Named], toolchain: &Toolchain) -> Vec<Text> {
-    let wanted = suites
-        .iter()
-        .flat_map(|named| named.suite.depends.clone())
-        .filter(|_| !toolchain.is_feed_entry);
+    let wanted = suites.iter().flat_map(|named| named.suite.depends.clone()).filter(|_| !toolchain.is_feed_entry);
     BTreeSet::from_iter(wanted).into_iter().collect()
 }
 

@@ -351,6 +351,7 @@ fn equal_files_are_stored_once_and_the_budget_forgets_the_oldest() {
         |field: &str| lab.run(&["cache", "size", "--json"]).ok().json().pointer(field).unwrap().as_u64().unwrap();
     let roots = [1, 2, 3].map(|day| build(day, &[]).path(""));
     assert!((700_000..710_000).contains(&size("/sizes/store")));
+    assert_eq!(size("/sizes/downloads"), 0);
 
     std::fs::write(roots[0].join("mine"), "The user's own file").unwrap();
     let before = size("/budgeted");
