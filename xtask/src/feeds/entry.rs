@@ -7,17 +7,16 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
 use super::Feed;
-use super::listing::Content;
+use super::listing::{self, Content};
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::fetch::download::Meter;
 use crate::fetch::{Fetcher, Need, conda};
-use crate::load::document::{Setting, Settings, Text};
+use crate::load::document::{Setting, Text};
 use crate::load::toolchain::{self, CondaPackage, Toolchain};
 use crate::load::workspace::Workspace;
 use crate::patterns::Part;
-use crate::resolve::sources::{self, Origin, Source, Sources};
-use crate::resolve::substitute::Scope;
+use crate::resolve::sources::{self, Source};
 use crate::store::cache::{read_json, write_json};
 
 /// The name of the one component and of its source.
@@ -74,11 +73,7 @@ impl Handle<'_> {
     fn specs(&self) -> Result<Vec<Text>> {
         let series =
             self.feed.written.listing[self.entry.rank].conda.as_ref().context("only a conda listing has versions")?;
-        let source =
-            Source { version: Some(self.entry.name.clone()), ..Source::whole(SOURCE, Origin::Conda(Vec::new())) };
-        let (sources, vars) = (Sources::from([(SOURCE.to_owned(), source)]), Settings::new());
-        let mut scope = Scope { main_source: Some(SOURCE), ..Scope::new(self.workspace, &sources, &[], &vars, "") };
-        Ok(scope.texts(&series.specs)?.iter().map(|spec| spec.as_str().into()).collect())
+        listing::specs_for(self.workspace, series, &self.entry.name)
     }
 
     fn pin_file(&self) -> Result<PathBuf> {
@@ -111,11 +106,10 @@ impl Handle<'_> {
 
     fn pin(&self, meter: impl FnOnce() -> std::sync::Arc<Meter>) -> Result<Pin> {
         let file = self.pin_file()?;
-        let _lock = self
-            .fetcher
-            .store
-            .cache
-            .lock(&format!("pin-{}", Digest::of(self.url())), &format!("downloading {}", self.entry.name))?;
+        let _lock = self.fetcher.store.cache.lock(
+            &format!("pin-{}", file.file_name().unwrap_or_default().display()),
+            &format!("downloading {}", self.entry.name),
+        )?;
         if let Some(pin) = self.known_pin()? {
             return Ok(pin);
         }

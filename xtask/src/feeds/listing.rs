@@ -10,7 +10,11 @@ use crate::digest::Digest;
 use crate::error::Failure;
 use crate::fetch::mirrors::redacted;
 use crate::fetch::{Fetcher, conda};
-use crate::load::feed::{Bucket, Listing, Releases};
+use crate::load::document::{Settings, Text};
+use crate::load::feed::{Bucket, Listing, Releases, Series};
+use crate::load::workspace::Workspace;
+use crate::resolve::sources::{Origin, Source, Sources};
+use crate::resolve::substitute::Scope;
 
 /// Far more than any real listing has, and the end of one that goes round in a circle.
 const MOST_PAGES: usize = 1000;
@@ -35,15 +39,22 @@ fn archive(name: &str, url: Url, size: Option<u64>, sha256: Option<Digest>) -> L
 }
 
 /// `base` is the folder that a local listing is relative to.
-pub fn list(fetcher: &Fetcher, listing: &Listing, base: &Path) -> Result<Vec<Listed>> {
+pub fn list(workspace: &Workspace, fetcher: &Fetcher, listing: &Listing, base: &Path) -> Result<Vec<Listed>> {
     match listing {
         Listing { folder: Some(folder), .. } => folder_entries(&base.join(folder.as_str())),
         Listing { github: Some(releases), .. } => github_releases(fetcher, releases),
         Listing { conda: Some(series), .. } => {
             let versions = conda::versions(fetcher, &series.package)?.into_iter();
-            let wanted =
-                versions.filter(|version| series.versions.as_ref().is_none_or(|range| range.contains(version)));
-            Ok(wanted.map(|name| Listed { name, content: Content::CondaVersion }).collect())
+            let wanted = Vec::from_iter(
+                versions.filter(|version| series.versions.as_ref().is_none_or(|range| range.contains(version))),
+            );
+            // The packages of one version are published hours apart, and sometimes not all.
+            let complete = conda::has_all(
+                fetcher,
+                &wanted.iter().map(|version| specs_for(workspace, series, version)).collect::<Result<Vec<_>>>()?,
+            )?;
+            let names = wanted.into_iter().zip(complete).filter_map(|(name, is_complete)| is_complete.then_some(name));
+            Ok(names.map(|name| Listed { name, content: Content::CondaVersion }).collect())
         }
         // A bucket gives sizes, and the page that shows the same files does not.
         Listing { s3: Some(bucket), index, .. } => s3_objects(fetcher, bucket)
@@ -51,6 +62,15 @@ pub fn list(fetcher: &Fetcher, listing: &Listing, base: &Path) -> Result<Vec<Lis
         Listing { index: Some(url), .. } => index_page(fetcher, url),
         _ => bail!(listing.name.error("a listing needs one of `s3`, `index`, `github`, `conda` and `folder`")),
     }
+}
+
+/// What to install for one version of a conda series.
+pub fn specs_for(workspace: &Workspace, series: &Series, version: &str) -> Result<Vec<Text>> {
+    let source =
+        Source { version: Some(version.to_owned()), ..Source::whole(&series.package, Origin::Conda(Vec::new())) };
+    let (sources, vars) = (Sources::from([(source.name.clone(), source)]), Settings::new());
+    let mut scope = Scope { main_source: Some(&series.package), ..Scope::new(workspace, &sources, &[], &vars, "") };
+    Ok(scope.texts(&series.specs)?.iter().map(|spec| spec.as_str().into()).collect())
 }
 
 /// The URL of the file `path` in the folder at `base`. S3 would read a plain `+` as a space.

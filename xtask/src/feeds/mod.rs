@@ -71,7 +71,7 @@ impl Feed {
         let (pattern, exclude, any_date) = (regex(&written.pattern)?, regex(&written.exclude)?, Regex::new(ANY_DATE)?);
         let (mut entries, mut failures) = (Vec::new(), Vec::new());
         for (rank, listing) in written.listing.iter().enumerate() {
-            let listed = match remembered_or_listed(fetcher, listing, &base) {
+            let listed = match remembered_or_listed(workspace, fetcher, listing, &base) {
                 Ok(listed) => listed,
                 Err(error) if error.is::<Failure>() && Failure::of(&error).status == crate::error::Status::BadInput => {
                     return Err(error);
@@ -274,9 +274,14 @@ fn read(workspace: &Workspace, reference: &str) -> Result<(feed::Feed, PathBuf)>
 }
 
 /// A listing as it was a short while ago or, if it cannot be had now, as it last was.
-fn remembered_or_listed(fetcher: &Fetcher, listing: &Listing, base: &Path) -> Result<Vec<Listed>> {
+fn remembered_or_listed(
+    workspace: &Workspace,
+    fetcher: &Fetcher,
+    listing: &Listing,
+    base: &Path,
+) -> Result<Vec<Listed>> {
     if listing.folder.is_some() {
-        return listing::list(fetcher, listing, base);
+        return listing::list(workspace, fetcher, listing, base);
     }
     let Listing { s3, index, github, conda, .. } = listing;
     let urls = [s3.as_ref().map(|bucket| &bucket.url), index.as_ref(), github.as_ref().map(|releases| &releases.url)];
@@ -287,7 +292,9 @@ fn remembered_or_listed(fetcher: &Fetcher, listing: &Listing, base: &Path) -> Re
     let choices = (
         s3.as_ref().map(|bucket| &bucket.prefix),
         github.as_ref().map(|releases| &releases.assets),
-        conda.as_ref().map(|series| (&series.package, series.versions.as_ref().map(ToString::to_string))),
+        conda
+            .as_ref()
+            .map(|series| (&series.package, &series.specs, series.versions.as_ref().map(ToString::to_string))),
     );
     let file = fetcher.store.cache.internal(format!("feeds/listings/{}.json", Digest::of_json(&(places, choices))));
     let age =
@@ -295,7 +302,7 @@ fn remembered_or_listed(fetcher: &Fetcher, listing: &Listing, base: &Path) -> Re
     if age.is_some_and(|age| age < FRESH_FOR || fetcher.offline) {
         return Ok(read_json(&file)?.unwrap_or_default());
     }
-    match (listing::list(fetcher, listing, base), read_json(&file)?) {
+    match (listing::list(workspace, fetcher, listing, base), read_json(&file)?) {
         (Ok(listed), _) => write_json(&file, &listed).map(|()| listed),
         (Err(error), Some(earlier)) => {
             progress::warn(format!("using an earlier copy of the listing `{}`: {error:#}", listing.name));

@@ -9,7 +9,7 @@ use rattler::install::{InstallOptions, PythonInfo, link_package_sync};
 use rattler_conda_types::package::{IndexJson, PackageFile};
 use rattler_conda_types::prefix::Prefix;
 use rattler_conda_types::{
-    Channel, ChannelConfig, GenericVirtualPackage, MatchSpec, ParseStrictness, RepoDataRecord, Subdir,
+    Channel, ChannelConfig, GenericVirtualPackage, MatchSpec, Matches, ParseStrictness, RepoDataRecord, Subdir,
 };
 use rattler_package_streaming::fs::{extract_conda, extract_tar_bz2};
 use rattler_repodata_gateway::{Gateway, RepoData};
@@ -44,6 +44,15 @@ pub fn versions(fetcher: &Fetcher, package: &Text) -> Result<BTreeSet<String>> {
     Ok(index.iter().flat_map(RepoData::iter).map(|record| record.package_record.version.to_string()).collect())
 }
 
+/// For each list of specs, whether the channel has a package for every one of them.
+pub fn has_all(fetcher: &Fetcher, lists: &[Vec<Text>]) -> Result<Vec<bool>> {
+    let lists: Vec<Vec<MatchSpec>> =
+        lists.iter().map(|specs| specs.iter().map(parse_spec).collect()).collect::<Result<_, _>>()?;
+    let index = index(fetcher, lists.concat(), false)?;
+    let exists = |spec: &MatchSpec| index.iter().flat_map(RepoData::iter).any(|record| spec.matches(record));
+    Ok(lists.iter().map(|specs| specs.iter().all(exists)).collect())
+}
+
 /// The packages, by name, that satisfy `specs` on the oldest system that we support, and the size of their files.
 pub fn solve(fetcher: &Fetcher, specs: &[Text]) -> Result<(Vec<CondaPackage>, u64)> {
     const SYSTEM: [(&str, &str); 3] = [("__unix", "0"), ("__linux", "4.18"), ("__glibc", "2.28")];
@@ -62,10 +71,7 @@ pub fn solve(fetcher: &Fetcher, specs: &[Text]) -> Result<(Vec<CondaPackage>, u6
     let pin = |record: &RepoDataRecord| {
         let file = format!("{}/{}", record.package_record.subdir, record.identifier);
         let sha256 = record.package_record.sha256.with_context(|| format!("the index has no SHA-256 for {file}"))?;
-        Ok(CondaPackage {
-            file: file.as_str().into(),
-            sha256: hex::encode(sha256).parse().map_err(anyhow::Error::msg)?,
-        })
+        Ok(CondaPackage { file, sha256: hex::encode(sha256).parse().map_err(anyhow::Error::msg)? })
     };
     Ok((
         records.iter().map(pin).collect::<Result<_>>()?,

@@ -112,7 +112,7 @@ pub struct DebianFile {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct CondaPackage {
-    pub file: Text,
+    pub file: String,
     pub sha256: Digest,
 }
 

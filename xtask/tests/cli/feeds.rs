@@ -330,6 +330,7 @@ fn a_conda_series_has_an_entry_for_each_version() {
     );
     assert_eq!(entries(&lab, "tools", &[]), ["9.0.1", "10.0.0", "10.1.2"]);
     assert_eq!(lab.build(&["--toolchain", "tools@9"]).files(), ["lib/a.pc"]);
+    assert!(lab.build(&["--toolchain", "tools@9.0.1", "--offline"]).built().is_empty());
     drop(lab.run(&["build", "--toolchain", "tools@10"]).fails(2, &["could mean 2 entries"]));
 }
 
