@@ -53,6 +53,11 @@ impl Command {
         self
     }
 
+    /// Another command in the same folder and environment.
+    pub fn with_words(&self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        Self { words: Vec::new(), ..self.clone() }.args(words)
+    }
+
     pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: Some(folder.into()), ..self }
     }

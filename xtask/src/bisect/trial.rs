@@ -10,7 +10,7 @@ use regex::bytes::Regex;
 
 use super::verdict::{Check, Observation, Seen, Symptom};
 use crate::cli::{Choice, RootChoice};
-use crate::diagnose::{Kind, diagnose};
+use crate::diagnose::{Finding, Kind, diagnose};
 use crate::error::Failure;
 use crate::load::suite::Harness;
 use crate::load::toolchain::Toolchain;
@@ -155,7 +155,7 @@ impl Trial<'_> {
     /// Fails if the machine, not the candidate, is at fault.
     pub fn symptom(&self, what_happened: &str, output: &[u8]) -> Result<Symptom> {
         let diagnosis = diagnose(output, None)?;
-        let finding = diagnosis.findings.iter().find(|finding| Some(&*finding.signature) == diagnosis.signature());
+        let finding = diagnosis.main_finding();
         if diagnosis.findings.iter().any(|finding| finding.kind == Kind::DiskFull) {
             anyhow::bail!(Failure::surroundings(format!("the disk is full\n{diagnosis}")));
         }
@@ -163,7 +163,7 @@ impl Trial<'_> {
         let tail: Vec<&str> = tail.lines().collect();
         let timed_out = what_happened.contains("timed out");
         Ok(Symptom {
-            summary: finding.filter(|_| !timed_out).map_or(what_happened.to_owned(), |finding| finding.message.clone()),
+            summary: finding.filter(|_| !timed_out).map_or(what_happened.to_owned(), Finding::headline),
             details: if finding.is_some() {
                 diagnosis.to_string()
             } else {

@@ -45,6 +45,11 @@ pub struct Diagnosis {
 impl Diagnosis {
     /// What tells this failure from another, or `None` if the log does not say why it failed.
     pub fn signature(&self) -> Option<&str> {
+        self.main_finding().map(|finding| finding.signature.as_str())
+    }
+
+    /// The finding that best explains the failure.
+    pub fn main_finding(&self) -> Option<&Finding> {
         let vagueness = |finding: &&Finding| match finding.kind {
             // A test runner announces a failure before it prints the output that explains it.
             Kind::TestFailure => 2,
@@ -52,7 +57,14 @@ impl Diagnosis {
             _ => 0,
         };
         let explained = self.findings.iter().filter(|finding| finding.kind != Kind::StepFailed);
-        explained.min_by_key(vagueness).map(|finding| finding.signature.as_str())
+        explained.min_by_key(vagueness)
+    }
+}
+
+impl Finding {
+    /// The kind and the message, without what differs between occurrences.
+    pub fn headline(&self) -> String {
+        Self { location: None, count: 1, ..self.clone() }.to_string()
     }
 }
 

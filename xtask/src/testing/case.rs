@@ -110,7 +110,9 @@ pub fn first_failure(commands: impl IntoIterator<Item = Command>, limit: f64) ->
             None => format!("timed out after {limit} s"),
         };
         let program = std::path::Path::new(&command.words[0]).file_name().unwrap_or_default().display();
-        return Ok(Some((format!("`{program}` {ending}"), format!("gfxforge: running {command}\n{}", output.text()))));
+        let mut output = format!("gfxforge: running {command}\n{}", output.text());
+        output.extend(super::reproducer::make(&command, &output)?);
+        return Ok(Some((format!("`{program}` {ending}"), output)));
     }
     Ok(None)
 }

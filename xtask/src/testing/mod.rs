@@ -11,6 +11,7 @@ mod lit;
 pub mod plan;
 mod programs;
 pub mod report;
+mod reproducer;
 pub mod result;
 pub mod runner;
 
@@ -159,6 +160,9 @@ impl Bench<'_> {
         if let Some(target) = &plan.target {
             task.stage("loading");
             harness::load_all(self, plan, target, &mut cases, &task)?;
+        }
+        for (_, output) in cases.iter_mut().filter_map(|case| case.failure.as_mut()) {
+            *output = plan.with_users_paths(output);
         }
         then(plan.batch(cases, in_order), &task)
     }

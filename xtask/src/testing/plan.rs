@@ -230,6 +230,21 @@ impl Plan {
         commands.flatten().any(|word| word.contains(&*folder.to_string_lossy()))
     }
 
+    /// `text` with the paths of our copies of local sources turned into those of the files that the user edits.
+    pub fn with_users_paths(&self, text: &str) -> String {
+        self.inputs.iter().rev().fold(text.to_owned(), |text, input| match &input.source.origin {
+            Origin::Folder(folder) => {
+                let [copy, original] = [self.sources.join(&input.place), folder.join(&input.source.subdir)]
+                    .map(|folder| folder.join("").display().to_string());
+                // A command line must still be one that works.
+                let translate =
+                    |line: &str| if line.contains(" -o ") { line.to_owned() } else { line.replace(&copy, &original) };
+                text.split_inclusive('\n').map(translate).collect()
+            }
+            _ => text,
+        })
+    }
+
     pub fn selects(&self, bench: &Bench, test: &str) -> bool {
         !self.exclude.is_match(test) && bench.filter.as_ref().is_none_or(|filter| filter.is_match(test))
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagnose::{Diagnosis, diagnose};
+use crate::diagnose::{Diagnosis, Finding, diagnose};
 
 /// How far a test got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
@@ -106,13 +106,7 @@ impl TestResult {
 
     /// One line on what went wrong.
     pub fn cause(&self) -> String {
-        let finding = self.diagnosis.as_ref().and_then(|diagnosis| {
-            diagnosis.findings.iter().find(|finding| Some(&*finding.signature) == diagnosis.signature())
-        });
-        self.known_cause
-            .clone()
-            .or(finding.map(|finding| finding.message.clone()))
-            .or(self.reason.clone())
-            .unwrap_or_default()
+        let diagnosed = self.diagnosis.as_ref().and_then(Diagnosis::main_finding).map(Finding::headline);
+        self.known_cause.clone().or(diagnosed).or(self.reason.clone()).unwrap_or_default()
     }
 }

@@ -82,3 +82,22 @@ fn a_real_program_is_loaded_and_not_passed_with_no_gpu() {
     lab.write("mine/fill.hip", PROGRAM);
     assert_eq!(lines(&real(&lab, "test", &["--json", "--suite", "mine"]).ok()), ["fill not-run loaded none"]);
 }
+
+#[test]
+#[ignore = "builds a real toolchain"]
+fn a_compiler_crash_leaves_a_reproducer_and_the_command_that_repeats_it() {
+    let lab = Lab::bare();
+    // gfx11 has no such instruction, and the intrinsic's own name gets past the front end's check.
+    let program = r#"#include <hip/hip_runtime.h>
+        extern "C" __device__ long long now() __asm("llvm.amdgcn.s.memtime");
+        __global__ void kernel(long long *out) { *out = now(); }"#;
+    lab.write("mine/crash.hip", program);
+    let finding =
+        real(&lab, "test", &["--json", "--suite", "mine"]).exits(1).json()["tests"][0]["diagnosis"]["findings"][0]
+            .clone();
+    assert_eq!(finding["kind"], "crash");
+    assert_eq!(finding["reproducer"]["files"].as_array().unwrap().len(), 2);
+    let mut repeat = Command::new("sh");
+    repeat.args(["-c", finding["reproducer"]["command"].as_str().unwrap()]);
+    crate::lab::assert_has(&Run::of(repeat).stderr, &["Cannot select"]);
+}

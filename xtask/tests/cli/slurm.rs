@@ -84,6 +84,7 @@ fn tests_run_as_slurm_jobs() {
         test(&lab, &["--runner", "srun --gres=gpu:1"]).fails(3, &["the runner `srun`", "gres", "no test is at fault"]),
     );
 
+    std::fs::remove_file(lab.path("recipes/harness/harness.toml")).unwrap();
     // The real HIP runtime finds no GPU in the job, so nothing may count as run.
     let real = crate::real_toolchain::real(&lab, "test", &["--json", "--runner", "srun", "--filter", "^atomics$"]).ok();
     assert_eq!(

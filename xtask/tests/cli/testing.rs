@@ -100,7 +100,10 @@ fn with_no_gpu_each_test_climbs_as_far_as_it_can_and_none_passes() {
         "would-fail not-run loaded none",
     ];
     assert_eq!(lines(&run), expected);
-    assert_has(&run.json()["tests"][0]["diagnosis"].to_string(), &["nothing", "was not declared"]);
+    assert_has(
+        &run.json()["tests"][0]["diagnosis"].to_string(),
+        &["was not declared", lab.path("mine/broken.hip").to_str().unwrap()],
+    );
 
     let selection = ["test", "--suite", "mine", "--filter", "^fine$", "--arch", "gfx90a,gfx1102"];
     lab.run(&selection).prints(&[
