@@ -49,7 +49,7 @@ pub struct Failure {
     report: Option<Box<Value>>,
     /// The log of the build that failed.
     pub log: Option<Box<std::path::Path>>,
-    /// Whether a download failed because its servers say that it does not exist.
+    /// Whether the file that was wanted does not exist or is damaged, so that trying again would not help.
     pub is_gone: bool,
 }
 

@@ -61,6 +61,7 @@ impl<'a> Request<'a> {
         if good == bad {
             bail!(Failure::input(format!("`--good` and `--bad` are the same commit, {good:.12}")));
         }
+        history.merge_base(&good, &bad)?;
         let names = |one: &str, other: &str| {
             context
                 .toolchain
@@ -84,6 +85,7 @@ impl<'a> Request<'a> {
                 version: source.version.as_deref().map(Into::into),
                 path: Some(history.url.as_str().into()),
                 subdir: Some(subdir.as_str().into()),
+                patch: table.patch.clone(),
                 ..Default::default()
             };
         }
@@ -221,55 +223,85 @@ impl<'a> Line<'a> {
     pub fn conclude(&mut self, hunt: &mut Hunt, span: &[Revision], old_is_good: bool) -> Result<Vec<Finding>> {
         let finding = Finding::of_commits(&self.history.source, &self.history.url, span, old_is_good);
         let [ours, merge] = span else { return Ok(vec![finding]) };
-        let others: Vec<&String> = merge.parents.iter().filter(|parent| **parent != ours.hash).collect();
-        let [theirs] = others[..] else { return Ok(vec![finding]) };
-        let Ok(base) = self.history.merge_base(&ours.hash, theirs) else { return Ok(vec![finding]) };
-        if base == *theirs {
-            return Ok(vec![finding]);
+        let Some(branch) = self.merged_branch(ours, merge)? else { return Ok(vec![not_entered(finding)]) };
+        let (base, tip) = (&branch[0].hash, &branch[branch.len() - 1].hash);
+        let mut is_on =
+            |hash: &str, wanted: Side| Ok::<_, anyhow::Error>(side(&self.verdict(hunt, hash)?, old_is_good) == wanted);
+        if is_on(tip, Side::New)? && is_on(base, Side::Old)? {
+            let findings = self.search_path(hunt, &branch, old_is_good)?;
+            return Ok(findings.into_iter().map(|finding| brought_in_by(merge, finding)).collect());
         }
-        let mut branch = self.history.path(&base, theirs)?;
+        Ok(vec![self.search_merged(hunt, ours, [ours, merge], branch, old_is_good)?])
+    }
+
+    /// What `merge` brings in beside `before`, starting with the commit where the two part. `None` unless that is one branch.
+    fn merged_branch(&self, before: &Revision, merge: &Revision) -> Result<Option<Vec<Revision>>> {
+        let [first, second] = &merge.parents[..] else { return Ok(None) };
+        let (ours, theirs) = if *second == before.hash { (second, first) } else { (first, second) };
+        let Some(base) = self.history.merge_base(ours, theirs).ok().filter(|base| base != theirs) else {
+            return Ok(None);
+        };
+        let branch = self.history.path(&base, theirs)?;
         progress::note(format!(
             "{} is a merge of {} commits; going inside it",
             self.name(&merge.hash),
             branch.len() - 1
         ));
-        let mut is_on =
-            |hash: &str, wanted: Side| Ok::<_, anyhow::Error>(side(&self.verdict(hunt, hash)?, old_is_good) == wanted);
-        let mut findings = if is_on(theirs, Side::New)? && is_on(&base, Side::Old)? {
-            self.search_path(hunt, &branch, old_is_good)?
-        } else {
-            // The branch alone does not show the change, or does not build: upstream LLVM lacks all of AMD's folders.
-            branch[0] = ours.clone();
-            branch.push(merge.clone());
-            let (before, after) = hunt.narrow(branch.len(), old_is_good, |hunt, index, _| {
-                let commits =
-                    [&self.history.merge_base(&ours.hash, &branch[index].hash)?, &ours.hash, &branch[index].hash]
-                        .map(|hash| self.history.commit(hash));
-                let state = self.context.with(&self.history.source, Override::Pin(Origin::Merge(Box::new(commits))));
-                hunt.verdict(
-                    &format!("{} merged into {:.12}", self.name(&branch[index].hash), ours.hash),
-                    Candidate::Built(&state),
-                )
-            })?;
-            if before == branch.len() - 2 {
-                return Ok(vec![Finding {
-                    notes: vec![
-                        "Its parents merge cleanly without the change, so it lies in what the merge itself altered."
-                            .into(),
-                    ],
-                    ..finding
-                }]);
-            }
-            let note = format!(
-                "The branch's commits were tested merged into {:.12}, since the branch alone does not show the change.",
-                ours.hash
-            );
-            vec![Finding {
-                notes: vec![note],
-                ..Finding::of_commits(&self.history.source, &self.history.url, &branch[before..=after], old_is_good)
-            }]
-        };
-        findings.iter_mut().for_each(|finding| finding.merges.insert(0, merge.hash.clone()));
-        Ok(findings)
+        Ok(Some(branch))
     }
+
+    /// Searches a branch that does not show the change alone, or does not build, as upstream LLVM lacks all of AMD's
+    /// folders. Each of its commits is tried merged into `ours`.
+    fn search_merged(
+        &self,
+        hunt: &mut Hunt,
+        ours: &Revision,
+        [before, merge]: [&Revision; 2],
+        mut branch: Vec<Revision>,
+        old_is_good: bool,
+    ) -> Result<Finding> {
+        branch[0] = before.clone();
+        branch.push(merge.clone());
+        let (old, new) = hunt.narrow(branch.len(), old_is_good, |hunt, index, _| {
+            let theirs = &branch[index].hash;
+            let commits = [&self.history.merge_base(&ours.hash, theirs)?, &ours.hash, theirs]
+                .map(|hash| self.history.commit(hash));
+            let state = self.context.with(&self.history.source, Override::Pin(Origin::Merge(Box::new(commits))));
+            hunt.verdict(&format!("{} merged into {:.12}", self.name(theirs), ours.hash), Candidate::Built(&state))
+        })?;
+        let finding = |span: &[Revision], note: String| Finding {
+            notes: vec![note],
+            ..Finding::of_commits(&self.history.source, &self.history.url, span, old_is_good)
+        };
+        if old == branch.len() - 2 {
+            return Ok(finding(
+                &[before.clone(), merge.clone()],
+                "The branch that it merges does not bring the change by itself, so it lies in the merge.".into(),
+            ));
+        }
+        let inner = if new == old + 1 { self.merged_branch(&branch[old], &branch[new])? } else { None };
+        let note = format!(
+            "The branch's commits were tested merged into {:.12}, since the branch alone does not show the change.",
+            ours.hash
+        );
+        let found = match inner {
+            Some(inner) => self.search_merged(hunt, ours, [&branch[old], &branch[new]], inner, old_is_good)?,
+            None => not_entered(finding(&branch[old..=new], note)),
+        };
+        Ok(brought_in_by(merge, found))
+    }
+}
+
+fn brought_in_by(merge: &Revision, mut finding: Finding) -> Finding {
+    finding.merges.insert(0, merge.hash.clone());
+    finding
+}
+
+fn not_entered(mut finding: Finding) -> Finding {
+    if matches!(&finding.commits[..], [commit] if commit.parents.len() > 1) {
+        finding.notes.push(
+            "It is a merge that cannot be searched inside: of several branches, or of unrelated histories.".into(),
+        );
+    }
+    finding
 }

@@ -134,7 +134,10 @@ impl<'a> History<'a> {
     pub fn merge_base(&self, one: &str, other: &str) -> Result<String> {
         let output = self.reach(|repository| repository.git(&["merge-base", one, other]).output())?;
         if !output.status.success() {
-            bail!(Failure::input(format!("{one:.12} and {other:.12} of {} have no history in common", self.source)));
+            bail!(
+                Failure::input(format!("{one:.12} and {other:.12} of {} have no history in common", self.source))
+                    .hint("a shallow checkout needs `git fetch --unshallow`")
+            );
         }
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }

@@ -29,7 +29,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// `named_files` are the words of the command, any of which may be a file.
+    /// Of `named_files`, those that exist are taken for parts of the test.
     pub fn open(cache: &Cache, id: &str, named_files: &[PathBuf], restart: bool) -> Result<Self> {
         let (lock, file) = (
             cache.lock(&format!("bisect-{id}"), "doing the same bisection")?,

@@ -125,8 +125,8 @@ impl<'a> Hunt<'a> {
         let (at_good, good_reused) = observe(self, true)?;
         let quarry = Quarry::new((good, &at_good), (bad, &at_bad), self.any_failure)?;
         progress::note(format!("looking for: {}", quarry.symptom().1.summary));
-        self.time_limit =
-            Duration::from_secs_f64(at_good.seconds.max(at_bad.seconds) * PATIENCE).max(SHORTEST_TIME_LIMIT);
+        let slower = if quarry.symptom().1.timed_out { at_good.seconds } else { at_good.seconds.max(at_bad.seconds) };
+        self.time_limit = Duration::from_secs_f64(slower * PATIENCE).max(SHORTEST_TIME_LIMIT);
         self.quarry = Some(quarry);
         self.judge(bad, &at_bad, bad_reused);
         self.judge(good, &at_good, good_reused);
@@ -277,7 +277,7 @@ impl<'a> Hunt<'a> {
                     return Err(Failure::surroundings(message).into());
                 }
                 cache::write_atomically(&log, &output)?;
-                let symptom = self.trial.symptom(message.lines().next().unwrap_or_default(), &output)?;
+                let symptom = self.trial.symptom(message.lines().next().unwrap_or_default(), &output, &self.root())?;
                 let is_the_test = matches!(self.trial.test, Test::BuildFails) && failure.log.is_some();
                 Ok(Observation {
                     log: Some(log),
@@ -293,7 +293,7 @@ impl<'a> Hunt<'a> {
                 Ok(Observation::of(Seen::DoesNotBuild(message)))
             }
             Status::Surroundings if failure.is_gone => {
-                Ok(Observation::of(Seen::Untestable("it is no longer published".into())))
+                Ok(Observation::of(Seen::Untestable(Vec::from_iter(message.split_whitespace()).join(" "))))
             }
             _ => Err(error),
         }

@@ -108,6 +108,10 @@ impl<'a> Series<'a> {
             Finding::of_entries(Vec::from_iter((before..=after).map(|index| self.name(index))), self.old_is_good);
         if let (Some(early), Some(late)) = (self.entries[before].date, self.entries[after].date) {
             let without = (late - early).get_days() - (after - before) as i32;
+            finding.notes.extend(
+                (early == late)
+                    .then(|| "The two have the same date, so their order is only that of their names.".to_owned()),
+            );
             finding
                 .notes
                 .extend((without > 0).then(|| format!("The feed has no entry on {without} of the days between them.")));

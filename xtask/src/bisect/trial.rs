@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use regex::bytes::Regex;
+use regex::bytes::{NoExpand, Regex};
 
 use super::verdict::{Check, Observation, Seen, Symptom};
 use crate::cli::{Choice, RootChoice};
@@ -110,7 +110,7 @@ impl Trial<'_> {
             Ok(Some(status)) => format!("the command {}", process::describe(status)),
             Ok(None) => format!("the command timed out after {} s", limit.as_secs()),
         };
-        let symptom = self.symptom(&what_happened, &fs_err::read(log)?)?;
+        let symptom = self.symptom(&what_happened, &fs_err::read(log)?, prefix)?;
         Ok(Seen::one(Some(Symptom { matches: symptom.matches.map(|in_log| in_log || matched), ..symptom })))
     }
 
@@ -132,7 +132,7 @@ impl Trial<'_> {
                     }
                     let reason = result.reason.as_deref().unwrap_or_default();
                     let failure = (result.outcome == Outcome::Fail)
-                        .then(|| self.symptom(reason, result.output.as_bytes()))
+                        .then(|| self.symptom(reason, result.output.as_bytes(), prefix))
                         .transpose()?;
                     outputs
                         .extend(failure.as_ref().map(|_| format!("gfxforge: {name}: {reason}\n{}\n", result.output)));
@@ -153,8 +153,11 @@ impl Trial<'_> {
     }
 
     /// Fails if the machine, not the candidate, is at fault.
-    pub fn symptom(&self, what_happened: &str, output: &[u8]) -> Result<Symptom> {
-        let diagnosis = diagnose(output, None)?;
+    pub fn symptom(&self, what_happened: &str, output: &[u8], prefix: &Path) -> Result<Symptom> {
+        // Installs lie in different folders, which must not make their failures differ.
+        let anywhere =
+            Regex::new(&regex::escape(&prefix.to_string_lossy()))?.replace_all(output, NoExpand(b"/ROCM_PATH"));
+        let diagnosis = diagnose(&anywhere[..], None)?;
         let finding = diagnosis.main_finding();
         if diagnosis.findings.iter().any(|finding| finding.kind == Kind::DiskFull) {
             anyhow::bail!(Failure::surroundings(format!("the disk is full\n{diagnosis}")));

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+use crate::diagnose::Kind;
 use crate::error::Failure;
 use crate::testing::result::Level;
 
@@ -158,14 +159,10 @@ impl Quarry {
     }
 
     fn is_same(&self, expected: &Symptom, found: &Symptom) -> bool {
-        match found.matches {
-            Some(matches) => matches,
-            None => {
-                self.any_failure
-                    || (expected.timed_out == found.timed_out
-                        && (expected.signature.is_none() || expected.signature == found.signature))
-            }
-        }
+        // A failure with no signature may well be a crash, but it is not an error that the tools put into words.
+        let is_crash = found.signature.as_ref().is_some_and(|signature| signature.starts_with(Kind::Crash.name()));
+        let has_same_cause = expected.signature == found.signature || (expected.signature.is_none() && is_crash);
+        found.matches.unwrap_or(self.any_failure || (expected.timed_out == found.timed_out && has_same_cause))
     }
 
     pub fn judge(&self, observation: &Observation) -> Verdict {

@@ -21,9 +21,10 @@ use crate::feeds::{self, Feed, Lean};
 use crate::load::document::Text;
 use crate::load::suite::Harness;
 use crate::load::toolchain::Toolchain;
-use crate::process::{Command, quote};
+use crate::process::{Command, find_program, quote};
 use crate::progress;
 use crate::session::Session;
+use crate::store::list_files;
 use crate::testing::campaign;
 use crate::testing::plan::Named;
 use crate::update::therock::Manifest;
@@ -179,8 +180,14 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     {
         bail!(Failure::input(format!("cannot start `{program}`: there is no such file")));
     }
-    let id = Digest::of_json(&(std::env::current_dir()?, question(options))).short();
-    let files: Vec<PathBuf> = options.command.iter().filter_map(|word| std::path::absolute(word).ok()).collect();
+    let id = Digest::of_json(&(
+        std::env::current_dir()?,
+        [&options.good, &options.bad],
+        [&options.feed, &options.in_source],
+        question(options),
+    ))
+    .short();
+    let files = named_files(options)?;
     let journal = Journal::open(&session.store().cache, &id, &files, options.restart)?;
     let trial = Trial {
         session,
@@ -210,6 +217,23 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     Ok(Answer { exit_code, ..Answer::new(report.render(), report.json()) })
 }
 
+/// Whatever files the test may consist of: those that its words name, also inside a script for `sh -c`.
+fn named_files(options: &Options) -> Result<Vec<PathBuf>> {
+    let words = || options.command.iter().chain(&options.runner).chain(&options.suite).map(String::as_str);
+    let pieces =
+        words().chain(words().flat_map(|word| word.split(|c: char| c.is_whitespace() || ";&|<>()'\"=".contains(c))));
+    let mut files = Vec::from_iter(pieces.filter_map(|piece| std::path::absolute(piece).ok()));
+    files.extend(options.command.first().and_then(|program| find_program(program)));
+    for folder in &options.suite {
+        files.extend(
+            list_files(folder.as_ref())?
+                .iter()
+                .filter_map(|file| std::path::absolute(Path::new(folder).join(file)).ok()),
+        );
+    }
+    Ok(files)
+}
+
 /// All that decides what an observation of a root would be.
 fn question(options: &Options) -> Vec<String> {
     let flag = |name: &str, value: Option<String>| {
@@ -219,6 +243,7 @@ fn question(options: &Options) -> Vec<String> {
     let switch = |name: &str, on: bool| Vec::from_iter(on.then(|| name.to_owned()));
     [
         flag("--arch", joined(&options.choice.arch)),
+        flag("--only", joined(&options.only)),
         flag("--suite", joined(&options.suite)),
         flag("--filter", options.filter.as_ref().map(ToString::to_string)),
         flag("--runner", options.runner.clone()),

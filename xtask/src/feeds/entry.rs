@@ -1,6 +1,7 @@
 //! One entry of a feed, and how it becomes a toolchain with one pinned source, which every command can use.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use jiff::civil::Date;
@@ -17,7 +18,7 @@ use crate::load::toolchain::{self, CondaPackage, Toolchain};
 use crate::load::workspace::Workspace;
 use crate::patterns::Part;
 use crate::resolve::sources::{self, Source};
-use crate::store::cache::{read_json, write_json};
+use crate::store::cache::{mark_used, read_json, write_json};
 
 /// The name of the one component and of its source.
 const SOURCE: &str = "entry";
@@ -82,7 +83,11 @@ impl Handle<'_> {
         } else {
             Digest::of(self.url())
         };
-        Ok(self.fetcher.store.cache.internal(format!("feeds/pins/{identity}.json")))
+        Ok(self.fetcher.store.cache.internal(format!(
+            "feeds/pins/{}-{}.json",
+            self.entry.name.replace('/', "_"),
+            identity.short()
+        )))
     }
 
     fn url(&self) -> &str {
@@ -111,11 +116,38 @@ impl Handle<'_> {
             &format!("downloading {}", self.entry.name),
         )?;
         if let Some(pin) = self.known_pin()? {
-            return Ok(pin);
+            return self.check_local_archive(&pin, &file).map(|()| pin);
         }
         let hashed = self.fetcher.downloader.get_unpinned(&self.fetcher.mirrors.rewritten(self.url()), &meter());
         let pin = Pin::Sha256(self.fetcher.unless_unreachable(&self.entry.name, hashed)?);
         write_json(&file, &pin).map(|()| pin)
+    }
+
+    /// The store would go on answering for a file in a folder that has since been replaced.
+    fn check_local_archive(&self, pin: &Pin, pin_file: &Path) -> Result<()> {
+        let archive = url::Url::parse(self.url())
+            .ok()
+            .filter(|url| url.scheme() == "file")
+            .and_then(|url| url.to_file_path().ok());
+        let changed =
+            |path: &Path| std::fs::metadata(path).ok().map(|metadata| (metadata.ctime(), metadata.ctime_nsec()));
+        let (Pin::Sha256(first), Some(archive)) =
+            (pin, archive.filter(|archive| changed(archive) >= changed(pin_file)))
+        else {
+            return Ok(());
+        };
+        let now = Digest::of_file(&archive)?;
+        if now != *first {
+            bail!(
+                Failure::surroundings(format!(
+                    "{} has the wrong checksum\n  at first {first}\n  now      {now}",
+                    archive.display()
+                ))
+                .hint(format!("if you replaced it on purpose, delete {}", pin_file.display()))
+            );
+        }
+        mark_used(pin_file);
+        Ok(())
     }
 
     fn source_table(&self, pin: Pin) -> toolchain::Source {
@@ -127,7 +159,7 @@ impl Handle<'_> {
             Pin::Sha256(sha256) => toolchain::Source {
                 url: Some(Setting::one(self.url())),
                 sha256: Some(sha256),
-                is_disposable: true,
+                first_use_pin: self.pin_file().ok(),
                 ..table
             },
             Pin::Conda { packages, .. } => toolchain::Source { conda: Some(packages), ..table },

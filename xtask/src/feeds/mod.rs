@@ -69,6 +69,7 @@ impl Feed {
             text.as_ref().map(|text| Regex::new(text).map_err(|error| text.error(error.to_string()))).transpose()
         };
         let (pattern, exclude, any_date) = (regex(&written.pattern)?, regex(&written.exclude)?, Regex::new(ANY_DATE)?);
+        let (any_processor, any_version) = (Regex::new("gfx[0-9a-fX]+")?, Regex::new(r"\d+(\.\d+)+")?);
         let (mut entries, mut failures) = (Vec::new(), Vec::new());
         for (rank, listing) in written.listing.iter().enumerate() {
             let listed = match remembered_or_listed(workspace, fetcher, listing, &base) {
@@ -91,17 +92,17 @@ impl Feed {
                 }
                 let part = |part: &str| Some(found.as_ref()?.name(part)?.as_str().to_owned());
                 let date = part("date").and_then(|date| date.replace(['-', '_', '.'], "").parse().ok());
-                let named_family = || {
-                    written
-                        .families
-                        .values()
-                        .flatten()
-                        .filter(|family| name.contains(*family))
-                        .max_by_key(|family| family.len())
-                        .cloned()
-                };
-                let version = part("version")
-                    .unwrap_or_else(|| name.trim_start_matches(|c: char| !c.is_ascii_digit()).to_owned());
+                let found_in_name = |pattern: &Regex| Some(pattern.find(&name)?.as_str().to_owned());
+                let known_family = written
+                    .families
+                    .values()
+                    .flatten()
+                    .filter(|family| name.contains(*family))
+                    .max_by_key(|family| family.len());
+                let named_family = || known_family.cloned().or_else(|| found_in_name(&any_processor));
+                let version = part("version").or_else(|| found_in_name(&any_version));
+                let version =
+                    version.unwrap_or_else(|| name.trim_start_matches(|c: char| !c.is_ascii_digit()).to_owned());
                 entries.push(Entry {
                     family: part("family").or_else(named_family),
                     date,
@@ -127,7 +128,15 @@ impl Feed {
     /// Keeps, of each day, the entries of the best family for the targets, and sorts them.
     fn arrange(&mut self, targets: &[Target]) -> Result<()> {
         if self.entries.iter().any(|entry| entry.date.is_some()) {
-            self.entries.retain(|entry| entry.date.is_some());
+            let undated =
+                Vec::from_iter(self.entries.extract_if(.., |entry| entry.date.is_none()).map(|entry| entry.name));
+            if !undated.is_empty() {
+                progress::warn(format!(
+                    "{} is ordered by date, which leaves out {}",
+                    self.reference,
+                    progress::some_of(&undated)
+                ));
+            }
         } else {
             self.entries.retain(|entry| !version::numbers(&entry.version).is_empty());
         }
@@ -142,7 +151,10 @@ impl Feed {
             let mut best_first = serving(&crate::arch::require_some(targets)?[0]);
             best_first.retain(|family| targets.iter().all(|target| serving(target).contains(family)));
             let rank = |entry: &Entry| {
-                entry.family.as_ref().map_or(Some(0), |family| best_first.iter().position(|other| other == family))
+                entry
+                    .family
+                    .as_ref()
+                    .map_or(Some(usize::MAX), |family| best_first.iter().position(|other| other == family))
             };
             let mut best: BTreeMap<Option<Date>, usize> = BTreeMap::new();
             for (entry, rank) in self.entries.iter().filter_map(|entry| Some((entry, rank(entry)?))) {

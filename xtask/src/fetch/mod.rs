@@ -165,7 +165,8 @@ impl Fetcher {
             repository::unpack(self, commit, &wanted, &|folder| needs.iter().all(|need| need.part.rules_out(folder)))
         };
         let whole = match &source.origin {
-            Origin::Archive(archive) => archive::unpack(&self.store, &self.verified(archive.sha256)?, &wanted)?,
+            Origin::Archive(archive) => archive::unpack(&self.store, &self.verified(archive.sha256)?, &wanted)
+                .map_err(|error| self.disown(archive, error))?,
             Origin::Git(commit) => files_of(commit)?,
             Origin::Merge(commits) => {
                 merge::merge(&self.store, &[files_of(&commits[0])?, files_of(&commits[1])?, files_of(&commits[2])?])?
@@ -182,10 +183,24 @@ impl Fetcher {
             write_json(&self.index_file(need), &self.store.add_tree(&tree)?)?;
             self.remember(need, tree);
         }
-        if let Origin::Archive(Archive { sha256, is_disposable: true, .. }) = source.origin {
+        if let Origin::Archive(Archive { sha256, first_use_pin: Some(_), .. }) = source.origin {
             cache::remove(&self.downloader.path(sha256))?;
         }
         Ok(())
+    }
+
+    /// Forgets a feed's archive that turns out not to be one, so that its hash binds no later download.
+    fn disown(&self, archive: &Archive, error: anyhow::Error) -> anyhow::Error {
+        use std::io::ErrorKind::{InvalidData, InvalidInput, Other, UnexpectedEof};
+        let is_damage = error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| [InvalidData, InvalidInput, UnexpectedEof, Other].contains(&error.kind()));
+        let Some(pin) = archive.first_use_pin.as_ref().filter(|_| is_damage) else { return error };
+        [pin, &self.downloader.path(archive.sha256)].iter().for_each(|file| cache::remove(file).unwrap_or_default());
+        let mut failure =
+            Failure::surroundings(format!("{} is damaged: {error}", mirrors::redacted(&archive.urls.join(", "))));
+        failure.is_gone = true;
+        failure.into()
     }
 
     /// A download may have been copied in from another machine, or damaged since it arrived.

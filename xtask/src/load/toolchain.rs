@@ -85,9 +85,9 @@ pub struct Source {
     pub version_from: Option<VersionFrom>,
     /// Patches that belong to this pin, not to a recipe.
     pub patch: Vec<Patch>,
-    /// Whether the download goes once it is unpacked, as a nightly's does: the store then has all of it.
+    /// For an entry of a feed: the file that holds its hash. Its download goes once it is unpacked, as the store has it all.
     #[serde(skip)]
-    pub is_disposable: bool,
+    pub first_use_pin: Option<PathBuf>,
     /// What `path` is relative to.
     #[serde(skip)]
     pub folder: PathBuf,

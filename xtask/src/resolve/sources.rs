@@ -44,7 +44,7 @@ pub struct Archive {
     pub sha256: Digest,
     pub urls: Vec<String>,
     pub debian: Option<DebianFile>,
-    pub is_disposable: bool,
+    pub first_use_pin: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -216,7 +216,7 @@ fn origin(name: &Text, table: &toolchain::Source) -> Result<Origin> {
         sha256: table.sha256.ok_or_else(|| unpinned("sha256"))?,
         urls,
         debian: table.debian.clone(),
-        is_disposable: table.is_disposable,
+        first_use_pin: table.first_use_pin.clone(),
     }))
 }
 

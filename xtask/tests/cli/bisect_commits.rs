@@ -164,8 +164,13 @@ fn a_merged_branch_that_does_not_build_alone_is_tried_merged() {
     let state = |fork: &str, upstream: &str| format!("# {fork}\n\n\n\n\n{upstream}\n");
     lab.commit("a", &[("state", &state("", ""))]);
     lab.git("a", &["checkout", "-b", "upstream"]);
+    lab.commit("a", &[("earlier", "")]);
+    lab.git("a", &["checkout", "-b", "topic"]);
     let upstream = ["# 1", "# 2", "exit 1", "exit 1 # 4"]
         .map(|line| lab.commit("a", &[("state", &state("", line)), ("docs/page", line)]));
+    lab.git("a", &["checkout", "upstream"]);
+    lab.git("a", &["merge", "--no-ff", "topic"]);
+    lab.commit("a", &[("later", "")]);
     lab.git("a", &["checkout", "main"]);
     let good = lab.commit("a", &[("builds", ""), ("state", &state("the fork's", "")), ("docs/page", "conflicts")]);
     lab.git("a", &["merge", "--strategy-option=ours", "upstream"]);
@@ -235,20 +240,34 @@ fn it_resumes_after_a_kill_with_no_verdict_lost_unless_the_test_has_changed() {
     lab.write("judge.sh", "head -n 1 \"$ROCM_PATH/state\" >> asked; if [ $(wc -l < asked) = 4 ]; then touch stuck; sleep 60; fi; . \"$ROCM_PATH/state\"");
     let kill_at_the_fourth_step = || {
         ["asked", "stuck"].iter().for_each(|file| std::fs::remove_file(lab.path(file)).unwrap_or_default());
-        let mut command =
-            lab.command(&["bisect", "--in", "a", "--good", &commits[0], "--bad", "main", "--", "sh", "judge.sh"]);
+        let mut command = lab.command(&[
+            "bisect",
+            "--in",
+            "a",
+            "--good",
+            &commits[0],
+            "--bad",
+            "main",
+            "--",
+            "sh",
+            "-c",
+            ". ./judge.sh",
+        ]);
         let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         wait_until(|| lab.path("stuck").exists());
         child.kill().unwrap();
         child.wait().unwrap();
     };
     kill_at_the_fourth_step();
-    assert_found(bisect(&lab, &commits[0], "main", &["--", "sh", "judge.sh"]), &commits[4], &commits[5]);
+    assert_found(bisect(&lab, &commits[0], "main", &["--", "sh", "-c", ". ./judge.sh"]), &commits[4], &commits[5]);
     assert_eq!(lab.read("asked").replace("# ", "").replace('\n', " "), "15 0 7 3 3 5 4 ");
 
     kill_at_the_fourth_step();
     lab.append("judge.sh", "\n# Edited.");
-    assert_has(&bisect(&lab, &commits[0], "main", &["--", "sh", "judge.sh"]).ok().stderr, &["starting afresh"]);
+    assert_has(
+        &bisect(&lab, &commits[0], "main", &["--", "sh", "-c", ". ./judge.sh"]).ok().stderr,
+        &["starting afresh"],
+    );
     assert_eq!(lab.read("asked").matches("# 15").count(), 2);
 }
 

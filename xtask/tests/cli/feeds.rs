@@ -272,8 +272,9 @@ fn an_archive_is_held_to_the_hash_of_its_first_download() {
         |options: &[&str]| lab.run(&[&["run", "--toolchain", "feed@2026-01-01"], options, &["--", "tool"]].concat());
     run(&[]).prints(&["first"]);
     lab.write("feed/rocm-2026-01-01.tar.gz", nightly("echo replaced", ""));
-    drop(lab.run(&["cache", "gc", "--budget", "0"]).ok());
-    drop(run(&[]).fails(3, &["wrong checksum"]));
+    drop(run(&[]).fails(3, &["wrong checksum", "v1/feeds/pins/rocm-2026-01-01"]));
+    std::fs::remove_dir_all(lab.path("cache/v1/feeds/pins")).unwrap();
+    run(&[]).prints(&["replaced"]);
 }
 
 /// A nightly compiler hit an assertion, another failed differently, and later it compiled again.
@@ -362,4 +363,45 @@ fn equal_files_are_stored_once_and_the_budget_forgets_the_oldest() {
     assert_eq!(build(4, &["--budget", "2MB"]).read("lib/shared"), shared);
     assert!(size("/budgeted") <= 2_000_000 && roots[0].join("mine").exists() && !roots[1].exists());
     assert_eq!(build(2, &[]).read("lib/shared"), shared);
+}
+
+#[test]
+fn a_folder_is_ordered_by_version_and_narrowed_to_the_family() {
+    let lab = Lab::bare();
+    let files = [
+        ("gfx110X-all", "6.4.0"),
+        ("gfx110X-dgpu", "7.0.5"),
+        ("gfx110X-all", "7.10.0"),
+        ("gfx90a", "7.1.0"),
+        ("gfx1151", "7.1.0"),
+    ];
+    files.iter().for_each(|(family, version)| lab.write(&format!("feed/{}", name(family, version)), ""));
+    assert_eq!(
+        entries(&lab, "feed", &["--arch", "gfx1102"]),
+        files[..3].iter().map(|(family, version)| name(family, version)).collect::<Vec<_>>()
+    );
+    assert_eq!(entries(&lab, "feed", &["--arch", "gfx90a"]), [name("gfx90a", "7.1.0")]);
+}
+
+#[test]
+fn a_damaged_archive_is_untestable_and_a_worded_error_is_not_a_silent_failure() {
+    let lab = Lab::bare();
+    let scripts = [
+        "exit 0",
+        "echo 'a.c:1:1: error: unknown type'; exit 1",
+        "exit 0 # 3",
+        "exit 0 # 4",
+        "echo 'expected 4, got 5'; exit 1",
+    ];
+    let file = |day: usize| format!("2026-01-0{day}.tgz");
+    scripts.iter().zip(1..).for_each(|(script, day)| lab.write(&format!("feed/{}", file(day)), nightly(script, "")));
+    [3, 4]
+        .iter()
+        .for_each(|&day| lab.write(&format!("feed/{}", file(day)), &nightly(scripts[day - 1], "")[..60 + day]));
+    assert_eq!(
+        bisect(&lab, "feed", "2026-01-01", "latest", &[]).exits(4).json()["untested"],
+        json!([2, 3, 4].map(file))
+    );
+    lab.write(&format!("feed/{}", file(4)), nightly(scripts[3], ""));
+    assert_found(bisect(&lab, "feed", "2026-01-01", "latest", &[]), &file(4), &file(5));
 }
