@@ -14,12 +14,21 @@ include_directories("${ROOT}/include/amd_comgr")
 set(ROCM_INSTALL_PATH "${ROOT}")
 add_custom_target(check-comgr)
 
-# Debian's archives leave out the binary fixtures. Copying one that is absent would stop every test from building,
+# Debian's archives leave out the binary fixtures, and some assembly. One absent file would stop every test from building,
 # where only those that read it should fail.
 function(configure_file input)
   get_filename_component(input "${input}" ABSOLUTE)
   if(EXISTS "${input}")
     _configure_file("${input}" ${ARGN})
+  endif()
+endfunction()
+
+function(add_custom_target name)
+  string(REGEX MATCH "source/[^;]+\\.s$" assembly "${ARGN}")
+  if(assembly AND NOT EXISTS "${TESTS}/${assembly}")
+    _add_custom_target(${name})
+  else()
+    _add_custom_target(${name} ${ARGN})
   endif()
 endfunction()
 
