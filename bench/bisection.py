@@ -3,8 +3,9 @@
 
     bench/bisection.py GFXFORGE SCRATCH_FOLDER
 
-Both start with LLVM ready and an empty compiler cache. The history has one planted fault, a stretch that does not
-compile, and a stretch with a different failure. docs/performance.md has the results.
+Both start with LLVM ready and an empty compiler cache, and both build unoptimised, as gfxforge does by default.
+The history has one planted fault, a stretch that does not compile,
+and a stretch with a different failure. docs/performance.md has the results.
 """
 
 import argparse
@@ -31,7 +32,8 @@ llvm-spirv "$0.bc" -o "$0.spv"
 llvm-spirv -r "$0.spv" -o "$0.bc"
 """
 
-PEER = f"""cmake -G Ninja -S history -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER=g++ -DCMAKE_C_COMPILER=gcc \\
+PEER = f"""cmake -G Ninja -S history -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O0 -DNDEBUG" \\
+    -DCMAKE_CXX_COMPILER=g++ -DCMAKE_C_COMPILER=gcc -DBUILD_SHARED_LIBS=ON -DCMAKE_SHARED_LINKER_FLAGS="-L$LLVM/lib" \\
     -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCCACHE_ALLOWED=OFF -DLLVM_DIR="$LLVM/lib/cmake/llvm" -DLLVM_SPIRV_BUILD_EXTERNAL=ON \\
     -DLLVM_SPIRV_INCLUDE_TESTS=OFF -DLLVM_EXTERNAL_SPIRV_HEADERS_SOURCE_DIR="$PWD/headers" \\
     -DCMAKE_EXE_LINKER_FLAGS="-L$LLVM/lib" || exit 125

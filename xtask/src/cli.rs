@@ -82,6 +82,9 @@ pub struct Choice {
     /// Build a component unoptimised and with debug information
     #[arg(long, value_name = "COMPONENT", value_delimiter = ',')]
     pub debug: Vec<String>,
+    /// Build a component unoptimised and with no debug information, which compiles fastest
+    #[arg(long, value_name = "COMPONENT", value_delimiter = ',')]
+    pub quick: Vec<String>,
     /// Keep every build tree, and rebuild in it incrementally
     #[arg(long)]
     pub keep_trees: bool,
@@ -102,7 +105,7 @@ pub struct RootChoice {
     #[command(flatten)]
     pub choice: Choice,
     /// A ROCm root that gfxforge need not have built, such as /opt/rocm
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["rocm", "toolchain", "variant", "prebuilt", "source", "define", "debug"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["rocm", "toolchain", "variant", "prebuilt", "source", "define", "debug", "quick"])]
     pub root: Option<PathBuf>,
 }
 

@@ -167,8 +167,12 @@ impl Session {
 
     /// Takes the sources from `choice.overrides`, and says nothing.
     pub fn resolve(&self, mut toolchain: Toolchain, choice: &Choice, only: &[String]) -> Result<Chosen> {
-        let added: Vec<Text> =
-            choice.also.iter().filter(|name| !toolchain.components.contains(name)).cloned().collect();
+        let variants = toolchain
+            .variant
+            .iter()
+            .filter(|(name, _)| toolchain.variants.contains(name) || choice.variant.contains(&name.to_string()));
+        let listed = Vec::from_iter(variants.flat_map(|(_, variant)| &variant.components).chain(&toolchain.components));
+        let added: Vec<Text> = choice.also.iter().filter(|name| !listed.contains(name)).cloned().collect();
         toolchain.components.extend(added.iter().cloned());
         let request = Request {
             targets: self.targets(choice)?,
@@ -177,6 +181,7 @@ impl Session {
             host: choice.host.clone(),
             defines: parse_defines(&choice.define)?,
             debug: choice.debug.clone(),
+            quick: choice.quick.clone(),
             overrides: choice.overrides.clone(),
         };
         let mut resolved = resolve::resolve(&self.workspace, toolchain, &request)?;
@@ -189,6 +194,7 @@ impl Session {
         words.extend(sorted(&choice.prebuilt).iter().map(|name| format!("prebuilt-{name}")));
         words.extend(choice.host.clone());
         words.extend(sorted(&choice.debug).iter().map(|name| format!("debug-{name}")));
+        words.extend(sorted(&choice.quick).iter().map(|name| format!("quick-{name}")));
         let overridden: Vec<_> =
             request.overrides.iter().map(|(name, replacement)| (name, replacement.folder())).collect();
         if !overridden.is_empty() || !request.defines.is_empty() {

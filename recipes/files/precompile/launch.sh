@@ -12,6 +12,11 @@ pch=${2#pch=} exclude=/${3#exclude=}/ linker=${4#linker=}
 shift 4
 partition=${BASH_SOURCE[0]%/*}/partition.awk
 
+# A precompiled header that the project asked for itself is not ours to build.
+if [[ -z $pch && " $* " == *" -x c++-header "* ]]; then
+    exec "$@"
+fi
+
 # `command` is all but the files and CMake's own options for the header. `flags` is the part that must be the same for
 # a header and its users: clang lets some differences pass, such as a macro that only one of them defines.
 command=() flags="" emit=false object="" source="" depfile=""

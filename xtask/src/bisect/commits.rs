@@ -10,9 +10,12 @@ use super::search::{Search, Side};
 use super::trial::Test;
 use super::verdict::{Observation, Seen, Verdict};
 use super::{Candidate, Hunt, State, components, side};
-use crate::error::Failure;
+use crate::cli::Choice;
+use crate::error::{Failure, Status};
 use crate::fetch::Fetcher;
+use crate::load::toolchain::Toolchain;
 use crate::progress;
+use crate::resolve::component::Component;
 use crate::resolve::sources::{self, Origin, Override};
 
 /// One source's commits, with everything else as in `context`.
@@ -96,12 +99,54 @@ impl<'a> Request<'a> {
         self.line.estimate(&self.good, &self.bad)
     }
 
-    pub fn run(mut self, hunt: &mut Hunt) -> Result<Vec<Finding>> {
+    /// The components of the searched source whose recipes allow a bisection to build them unoptimised.
+    fn quick_components(&self, hunt: &Hunt) -> Result<Vec<String>> {
+        let (state, choice) = (self.line.state(&self.bad), &hunt.trial.choice);
+        let chosen = hunt.session().resolve(
+            Toolchain::clone(&state.toolchain),
+            &Choice { overrides: state.overrides, ..choice.clone() },
+            hunt.only,
+        )?;
+        let is_searched = |component: &Component| component.main_source.as_ref() == Some(&self.line.history.source);
+        let is_free = |component: &Component| !component.debug && !choice.quick.contains(&component.name);
+        let allowed =
+            chosen.resolved.components.iter().filter(|component| component.recipe.bisect_quickly == Some(true));
+        Ok(allowed
+            .filter(|component| is_searched(component) && is_free(component))
+            .map(|component| component.name.clone())
+            .collect())
+    }
+
+    fn check_ends(&mut self, hunt: &mut Hunt) -> Result<()> {
         let line = &mut self.line;
         hunt.check_ends_with(&line.name(&self.good), &line.name(&self.bad), |hunt, is_good| {
             line.observe(hunt, if is_good { &self.good } else { &self.bad })
-        })?;
-        line.search(hunt, &self.good, &self.bad)
+        })
+    }
+
+    /// Unless `optimized`, it builds quickly where recipes allow it and the ends still differ that way.
+    pub fn run(mut self, hunt: &mut Hunt, optimized: bool) -> Result<Vec<Finding>> {
+        let is_about_building = matches!(hunt.trial.test, Test::BuildFails);
+        let mut quick = if optimized || is_about_building { Vec::new() } else { self.quick_components(hunt)? };
+        hunt.trial.choice.quick.extend(quick.clone());
+        match self.check_ends(hunt) {
+            Err(error) if !quick.is_empty() && Failure::of(&error).status == Status::BadInput => {
+                progress::note(format!("unoptimised, {error}\ntrying again with the usual build"));
+                let given_up = std::mem::take(&mut quick);
+                hunt.trial.choice.quick.retain(|name| !given_up.contains(name));
+                self.line.paired.clear();
+                self.check_ends(hunt)?;
+            }
+            checked => checked?,
+        }
+        let mut findings = self.line.search(hunt, &self.good, &self.bad)?;
+        if !quick.is_empty() {
+            findings[0].notes.push(format!(
+                "All candidates, the ends too, were built with `--quick {}`. `--optimized` builds them as usual.",
+                quick.join(",")
+            ));
+        }
+        Ok(findings)
     }
 }
 

@@ -253,7 +253,7 @@ pub fn steps_to_find_source(sources: usize) -> u32 {
 
 /// Both states are known to behave as their names say.
 pub fn search(hunt: &mut Hunt, good: &State, bad: &State) -> Result<Vec<Finding>> {
-    let difference = Difference::new(hunt.session(), hunt.trial.choice, hunt.only, good, bad)?;
+    let difference = Difference::new(hunt.session(), &hunt.trial.choice, hunt.only, good, bad)?;
     if difference.units.is_empty() {
         return difference.vague(&[SETTINGS.into()], "No source differs between the two.");
     }

@@ -219,7 +219,7 @@ impl<'a> Hunt<'a> {
 
     /// Adds to `keys` the digest of the candidate's inputs and then of its output, and stops at one that the journal has.
     fn observe_afresh(&self, candidate: Candidate, log: PathBuf, keys: &mut Vec<Digest>) -> Result<Observation> {
-        let (session, choice) = (self.session(), self.trial.choice);
+        let (session, choice) = (self.session(), &self.trial.choice);
         let mut known = |key: Digest| {
             keys.push(key);
             self.journal.get(key)

@@ -40,7 +40,7 @@ pub enum Test {
 pub struct Trial<'a> {
     pub session: &'a Session,
     pub harness: &'a Harness,
-    pub choice: &'a Choice,
+    pub choice: Choice,
     pub test: Test,
     pub pattern: Option<Regex>,
     pub repeat: u32,

@@ -78,6 +78,9 @@ pub struct Options {
     /// Seconds that a test may take [default: 1800 at the ends, then ten times the slower end's time, and at least 60]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
+    /// Never build the searched component with --quick; use this if your test measures its speed
+    #[arg(long)]
+    optimized: bool,
     /// Forget the verdicts of an interrupted run
     #[arg(long)]
     restart: bool,
@@ -192,7 +195,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let trial = Trial {
         session,
         harness: &harness,
-        choice: &choice,
+        choice: choice.clone(),
         test,
         pattern,
         repeat: options.repeat,
@@ -267,7 +270,7 @@ struct Found {
 
 fn search(hunt: &mut Hunt, range: Range, options: &Options) -> Result<Found> {
     let findings = match range {
-        Range::Commits(request) => request.run(hunt)?,
+        Range::Commits(request) => request.run(hunt, options.optimized)?,
         Range::Toolchains([good, bad]) => {
             hunt.check_ends((&options.good, Candidate::Built(&good)), (&options.bad, Candidate::Built(&bad)))?;
             components::search(hunt, &good, &bad)?
@@ -278,7 +281,7 @@ fn search(hunt: &mut Hunt, range: Range, options: &Options) -> Result<Found> {
             if !options.into_commits {
                 return Ok(Found { findings: vec![finding], offer, ..Found::default() });
             }
-            return match into_commits(hunt, neighbours) {
+            return match into_commits(hunt, neighbours, options.optimized) {
                 Ok(findings) => Ok(Found { findings, nightlies: Some(finding), offer: None }),
                 Err(error) if Failure::of(&error).status == Status::Surroundings => {
                     Err(error.context(format!("the change is between {} and {}, but", finding.before, finding.after)))
@@ -297,15 +300,16 @@ fn search(hunt: &mut Hunt, range: Range, options: &Options) -> Result<Found> {
     Ok(Found { findings, ..Found::default() })
 }
 
-fn into_commits(hunt: &mut Hunt, neighbours: [Handle; 2]) -> Result<Vec<Finding>> {
+fn into_commits(hunt: &mut Hunt, neighbours: [Handle; 2], optimized: bool) -> Result<Vec<Finding>> {
     let (session, [good, bad]) = (hunt.session(), neighbours);
     let state = |toolchain: Toolchain| State { toolchain: Arc::new(toolchain), overrides: Default::default() };
     if let (Some(source), Some(name)) = (&good.feed.written.tagged_source, &good.feed.written.toolchain) {
         let context = state(Toolchain::load(&session.workspace, name)?);
-        return commits::Request::new(&session.fetcher, context, source, &good.entry.name, &bad.entry.name)?.run(hunt);
+        return commits::Request::new(&session.fetcher, context, source, &good.entry.name, &bad.entry.name)?
+            .run(hunt, optimized);
     }
     let [at_good, at_bad] =
-        [state(from_source(session, hunt.trial.choice, good)?), state(from_source(session, hunt.trial.choice, bad)?)];
+        [state(from_source(session, &hunt.trial.choice, good)?), state(from_source(session, &hunt.trial.choice, bad)?)];
     let name = |handle: Handle| format!("{} built from source", handle.entry.name);
     hunt.check_ends((&name(good), Candidate::Built(&at_good)), (&name(bad), Candidate::Built(&at_bad)))?;
     components::search(hunt, &at_good, &at_bad)

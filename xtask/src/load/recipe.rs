@@ -18,7 +18,7 @@ macro_rules! conditional_table {
         conditional_table!(@with $(#[$doc])* $name { $($(#[$attribute])* $field: $type,)* }
             version: Option<Range>, versions: BTreeMap<Text, Range>, variant: Option<Text>,
             unless_variant: Option<Text>, with: Option<Text>, without: Option<Text>, compiles: Option<Text>,
-            unless_compiles: Option<Text>, since: Option<Text>, until: Option<Text>, debug: Option<bool>,);
+            unless_compiles: Option<Text>, since: Option<Text>, until: Option<Text>, debug: Option<bool>, quick: Option<bool>,);
     };
     (@with $(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }
         $($key:ident: $key_type:ty,)*) => {
@@ -36,6 +36,7 @@ macro_rules! conditional_table {
                 all.extend(self.version.clone().map(|range| Condition::Version(None, range)));
                 all.extend(self.versions.clone().into_iter().map(|(name, range)| Condition::Version(Some(name), range)));
                 all.extend(self.debug.map(Condition::Debug));
+                all.extend(self.quick.map(Condition::Quick));
                 let pairs: [(_, _, fn(Text, bool) -> Condition); 4] = [
                     (&self.variant, &self.unless_variant, Condition::Variant),
                     (&self.with, &self.without, Condition::Component),
@@ -71,6 +72,7 @@ pub enum Condition {
     Variant(Text, bool),
     Component(Text, bool),
     Debug(bool),
+    Quick(bool),
     Compiles(Text, bool),
     HasCommit(Text, bool),
 }
@@ -81,6 +83,7 @@ conditional_table! {
         description: Option<Text>,
         license: Option<Text>,
         kind: Option<Kind>,
+        bisect_quickly: Option<bool>,
         source: Option<Text>,
         subdir: Option<Text>,
         paths: Vec<Text>,
@@ -269,7 +272,7 @@ impl Recipe {
         merge_settings(&mut self.usage.env, &later.usage.env);
         merge_settings(&mut self.usage.prepend, &later.usage.prepend);
         let later = later.clone();
-        merge_fields!(self, later, replace: description, license, kind, subdir);
+        merge_fields!(self, later, replace: description, license, kind, bisect_quickly, subdir);
         merge_fields!(self, later, extend: paths, skip, depends, precompile, unity, check, cmake.build, cmake.install);
         merge_fields!(self, later, extend: commands.before, commands.after, expect.files, expect.compiles, usage.path);
         merge_fields!(self, later, extend: usage.write, output.keep, output.drop, output.moves, output.replace);

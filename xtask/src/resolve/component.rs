@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 
 use super::Resolver;
-use super::conditions::{Judge, Open, Verdict};
+use super::conditions::{Judge, Mode, Open, Verdict};
 use super::patches::Patch;
 use super::sources::{Origin, Source, find, inner_path};
 use super::steps::Steps;
@@ -136,7 +136,7 @@ impl Resolver<'_> {
             let compiling = deciding.iter().enumerate().filter(|(index, _)| answers >> index & 1 == 1);
             let compiling: BTreeSet<String> = compiling.map(|(_, probe)| probe.to_string()).collect();
             let mut chosen = self.merged(&tables, &compiling);
-            if main.is_some_and(Source::is_local) {
+            if judge.mode.quick || main.is_some_and(Source::is_local) {
                 // An edit should recompile one file, not its whole group.
                 chosen.unity.clear();
             }
@@ -158,8 +158,10 @@ impl Resolver<'_> {
         if kind != Kind::Cmake && !defines.is_empty() {
             bail!(Failure::input(format!("`-D` has no effect on `{name}`, which CMake does not build here")));
         }
-        if kind == Kind::Copy && judge.debugging {
-            bail!(Failure::input(format!("`--debug` has no effect on `{name}`, which is not compiled here")));
+        if kind == Kind::Copy && judge.mode != Mode::default() {
+            bail!(Failure::input(format!(
+                "`--debug` or `--quick` has no effect on `{name}`, which is not compiled here"
+            )));
         }
         if stand_in.is_some() {
             self.check_variants_reach(name, &written)?;
@@ -170,7 +172,7 @@ impl Resolver<'_> {
             name: name.to_string(),
             kind,
             prebuilt: stand_in.is_some(),
-            debug: judge.debugging,
+            debug: judge.mode.debug,
             depends: recipe.depends.clone(),
             all_depends: BTreeSet::new(),
             main_source: main_name.map(str::to_owned),

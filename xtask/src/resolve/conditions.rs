@@ -47,7 +47,18 @@ pub struct Judge<'a> {
     pub variants: &'a BTreeSet<String>,
     /// The components that the toolchain and its variants name.
     pub listed: &'a [Text],
-    pub debugging: bool,
+    pub mode: Mode,
+}
+
+/// How the command line wants one component built.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Mode {
+    pub debug: bool,
+    pub quick: bool,
+}
+
+fn on_or_off(on: bool) -> &'static str {
+    if on { "on" } else { "off" }
 }
 
 impl Judge<'_> {
@@ -74,7 +85,7 @@ impl Judge<'_> {
                 Condition::Variant(name, wanted) => {
                     self.check_variant_exists(&name)?;
                     let on = self.variants.contains(name.as_str());
-                    (on == wanted, format!("the variant {name} is {}", if on { "on" } else { "off" }))
+                    (on == wanted, format!("the variant {name} is {}", on_or_off(on)))
                 }
                 Condition::Component(name, wanted) => {
                     let listed = self.listed.contains(&name);
@@ -86,7 +97,10 @@ impl Judge<'_> {
                     (listed == wanted, format!("the toolchain {} {name}", if listed { "has" } else { "lacks" }))
                 }
                 Condition::Debug(wanted) => {
-                    (self.debugging == wanted, format!("debugging is {}", if self.debugging { "on" } else { "off" }))
+                    (self.mode.debug == wanted, format!("--debug is {}", on_or_off(self.mode.debug)))
+                }
+                Condition::Quick(wanted) => {
+                    (self.mode.quick == wanted, format!("--quick is {}", on_or_off(self.mode.quick)))
                 }
                 Condition::Compiles(probe, wanted) => {
                     verdict.open.push(Open::Compiles { probe, wanted });

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 
 use self::component::Component;
-use self::conditions::Judge;
+use self::conditions::{Judge, Mode};
 use self::sources::{Override, Sources};
 use crate::arch::Target;
 use crate::error::Failure;
@@ -35,6 +35,7 @@ pub struct Request {
     /// CMake cache entries by component.
     pub defines: BTreeMap<String, BTreeMap<String, String>>,
     pub debug: Vec<String>,
+    pub quick: Vec<String>,
 }
 
 pub struct Resolved {
@@ -57,7 +58,7 @@ impl Resolved {
 
     pub fn judge<'a>(&'a self, workspace: &'a Workspace) -> Judge<'a> {
         let Self { toolchain, sources, variants, listed, .. } = self;
-        Judge { workspace, toolchain, sources, variants, listed, debugging: false }
+        Judge { workspace, toolchain, sources, variants, listed, mode: Mode::default() }
     }
 
     /// Keeps only the named components and what they depend on.
@@ -139,6 +140,7 @@ impl Resolver<'_> {
     }
 
     fn judge(&self, component: &str) -> Judge<'_> {
+        let names = |components: &[String]| components.iter().any(|name| name == component);
         let Self { workspace, toolchain, sources, variants, listed, .. } = self;
         Judge {
             workspace,
@@ -146,7 +148,7 @@ impl Resolver<'_> {
             sources,
             variants,
             listed,
-            debugging: self.request.debug.iter().any(|name| name == component),
+            mode: Mode { debug: names(&self.request.debug), quick: names(&self.request.quick) },
         }
     }
 }
@@ -185,7 +187,7 @@ fn choose_prebuilt(toolchain: &Toolchain, request: &Request) -> Result<BTreeMap<
 
 /// An option that changes nothing would let the user believe in a build that did not happen.
 fn check_request_has_effect(resolved: &Resolved, request: &Request) -> Result<()> {
-    for name in request.defines.keys().chain(&request.prebuilt).chain(&request.debug) {
+    for name in request.defines.keys().chain(&request.prebuilt).chain(&request.debug).chain(&request.quick) {
         resolved.component(name)?;
     }
     Ok(())

@@ -90,7 +90,7 @@ impl Campaign<'_> {
                         sources: &foreign_sources,
                         variants: &foreign_variants,
                         listed: &pins.components,
-                        debugging: false,
+                        mode: Default::default(),
                     },
                     &default_host,
                 )

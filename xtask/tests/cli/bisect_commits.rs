@@ -371,3 +371,22 @@ fn sources_that_move_in_step_are_paired_by_date() {
     assert_found(between(&lab, &in_a, "a >= 2"), &a[1], &a[2]);
     assert_found(between(&lab, &in_a, "b >= 2"), &b[1], &b[2]);
 }
+
+#[test]
+fn a_quick_build_serves_only_if_the_ends_differ_with_it() {
+    for (fault, is_quick) in [("return 1;", true), ("\n#ifdef __OPTIMIZE__\nreturn 1;\n#endif\n", false)] {
+        let lab = Lab::new();
+        lab.toolchain(&["a"]);
+        lab.write("recipes/a.toml", "bisect-quickly = true\nuse.path = ['bin']");
+        let cmake = project("C", "add_executable(tool tool.c)\ninstall(TARGETS tool)");
+        let commits = ["", fault].map(|body| {
+            lab.commit("a", &[("CMakeLists.txt", &cmake), ("tool.c", &format!("int main(void) {{ {body} }}"))])
+        });
+        lab.append(
+            "toolchains/t.toml",
+            &format!("[source.a]\ngit = '{}'\ncommit = '{}'", lab.git_url("a"), commits[0]),
+        );
+        let json = assert_found(bisect(&lab, &commits[0], &commits[1], &["--", "tool"]), &commits[0], &commits[1]);
+        assert_eq!(json["notes"].to_string().contains("--quick a"), is_quick);
+    }
+}
