@@ -36,9 +36,10 @@ PEER = f"""cmake -G Ninja -S history -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE
     -DCMAKE_CXX_COMPILER=g++ -DCMAKE_C_COMPILER=gcc -DBUILD_SHARED_LIBS=ON -DCMAKE_SHARED_LINKER_FLAGS="-L$LLVM/lib" \\
     -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCCACHE_ALLOWED=OFF -DLLVM_DIR="$LLVM/lib/cmake/llvm" -DLLVM_SPIRV_BUILD_EXTERNAL=ON \\
     -DLLVM_SPIRV_INCLUDE_TESTS=OFF -DLLVM_EXTERNAL_SPIRV_HEADERS_SOURCE_DIR="$PWD/headers" \\
-    -DCMAKE_EXE_LINKER_FLAGS="-L$LLVM/lib" || exit 125
+    -DCMAKE_SHARED_LINKER_FLAGS_RELEASE=-Wl,-z,undefs -DCMAKE_EXE_LINKER_FLAGS="-L$LLVM/lib -Wl,--allow-shlib-undefined" || exit 125
 ninja -C build -j "$(nproc)" llvm-spirv || exit 125
-PATH="$PWD/build/tools/llvm-spirv:$LLVM/bin:$PATH" sh round-trip.sh > output 2>&1 && exit 0
+export PATH="$PWD/build/tools/llvm-spirv:$LLVM/bin:$PATH" LD_LIBRARY_PATH="$PWD/build/lib/SPIRV:$LLVM/lib"
+sh round-trip.sh > output 2>&1 && exit 0
 grep -q '{MATCH}' output && exit 1
 exit 125
 """

@@ -63,10 +63,5 @@ function(_gfxforge_distribute)
   endforeach()
 endfunction()
 
-# LLVM runs config.guess with the `sh` on PATH even when it is told the triple, and the host tools have only bash.
-file(MAKE_DIRECTORY "${CMAKE_BINARY_DIR}/gfxforge/bin")
-file(CREATE_LINK /bin/sh "${CMAKE_BINARY_DIR}/gfxforge/bin/sh" SYMBOLIC)
-set(ENV{PATH} "$ENV{PATH}:${CMAKE_BINARY_DIR}/gfxforge/bin")
-
 _gfxforge_bundle()
 cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _gfxforge_distribute)

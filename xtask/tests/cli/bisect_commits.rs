@@ -15,10 +15,7 @@ const OTHER_BUG: &str = "echo 'a.c:1:1: error: something else'; exit 1";
 fn lab() -> Lab {
     let lab = Lab::bare();
     lab.toolchain(&["a"]);
-    lab.write(
-        "recipes/a.toml",
-        format!("{COPY}skip = ['docs']\nexpect.files = ['builds']\nuse.env.ROCM_PATH = '${{prefix}}'\n"),
-    );
+    lab.write("recipes/a.toml", format!("{COPY}skip = ['docs']\nexpect.files = ['builds']\n"));
     let first = lab.commit("a", &[("state", ""), ("builds", "")]);
     lab.append(
         "toolchains/t.toml",
@@ -301,7 +298,7 @@ fn three_sources() -> (Lab, [Vec<String>; 3]) {
         let name = ["a", "b", "c"][day % 3];
         lab.env.insert("GIT_COMMITTER_DATE".into(), format!("2026-01-{:02}T12:00:00Z", day + 1));
         commits[day % 3].push(lab.commit(name, &[(name, &(day / 3).to_string())]));
-        lab.write(&format!("recipes/{name}.toml"), format!("{COPY}use.env.ROCM_PATH = '${{prefix}}'\n"));
+        lab.write(&format!("recipes/{name}.toml"), COPY);
     }
     for (toolchain, index) in [("old", 0), ("new", 3)] {
         lab.write(&format!("toolchains/{toolchain}.toml"), "components = ['a', 'b', 'c']\n");
