@@ -296,7 +296,7 @@ impl Session {
         let (builder, began) = (self.builder(chosen), SystemTime::now());
         let done = builder.build(|_| true)?;
         let root = assemble::assemble(self.store(), &done, usage, &prefix)?;
-        check::run_all(&builder, usage, &root)?;
+        check::run_all(&builder, &done, usage, &root)?;
         if done.values().any(|finished| finished.is_new) {
             self.hold_to_budget(began)?;
         }

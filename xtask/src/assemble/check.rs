@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use super::{Root, offload};
-use crate::build::Builder;
 use crate::build::log::Log;
+use crate::build::{Builder, Done};
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::parallel;
@@ -31,11 +31,16 @@ pub fn system_path() -> Result<OsString> {
     Ok(std::env::join_paths(compiler.parent().into_iter().chain(["/usr/bin", "/bin"].map(Path::new)))?)
 }
 
-pub fn run_all(builder: &Builder, usage: &Usage, root: &Root) -> Result<()> {
+pub fn run_all(builder: &Builder, done: &Done, usage: &Usage, root: &Root) -> Result<()> {
     let cache = &builder.store().cache;
     let targets = crate::arch::joined(&builder.resolved.targets, ",");
-    let pass_file =
-        |check: &Check| cache.internal(format!("checks/{}", Digest::of_json(&(root.digest, &targets, check))));
+    let pass_file = |check: &Check| {
+        let outputs = Vec::from_iter(check.components.iter().map(|name| done[name].digest));
+        cache.internal(format!(
+            "checks/{}",
+            Digest::of_json(&(outputs, &usage.write, &usage.env, &usage.prepend, &targets, check))
+        ))
+    };
     // What an edited root does says nothing about the one that was assembled.
     let pending: Vec<&Check> = usage.checks.iter().filter(|check| root.edited || !pass_file(check).exists()).collect();
     let run_one = |check: &&Check| {

@@ -1,6 +1,6 @@
 //! How an assembled root is used and checked: the `[use]` and `[[check]]` tables of all its components.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
@@ -31,6 +31,8 @@ pub struct Usage {
 
 #[derive(Serialize)]
 pub struct Check {
+    /// The component that declares it, and those that it depends on.
+    pub components: BTreeSet<String>,
     pub name: String,
     pub run: Vec<Vec<String>>,
     pub cmake_project: Option<String>,
@@ -56,6 +58,7 @@ impl Usage {
     fn of_recipes(resolved: &Resolved, workspace: &Workspace, adapt: impl Fn(&Recipe) -> Recipe) -> Result<Self> {
         let mut usage = Self::default();
         for component in &resolved.components {
+            let first_check = usage.checks.len();
             usage.add(
                 &adapt(&component.recipe),
                 workspace,
@@ -63,6 +66,9 @@ impl Usage {
                 component.main_source.as_deref(),
                 &resolved.targets,
             )?;
+            for check in &mut usage.checks[first_check..] {
+                check.components.extend(component.all_depends.iter().chain([&component.name]).cloned());
+            }
         }
         Ok(usage)
     }
@@ -104,6 +110,7 @@ impl Usage {
         self.env.extend(scope.settings(&recipe.usage.env, " ")?);
         for check in &recipe.check {
             self.checks.push(Check {
+                components: BTreeSet::new(),
                 name: check.name.to_string(),
                 run: scope.commands(&check.run)?,
                 cmake_project: check.cmake_project.as_ref().map(|project| scope.text(project)).transpose()?,

@@ -103,7 +103,7 @@ fn a_prefix_with_other_files_is_refused_before_any_work() {
 }
 
 #[test]
-fn checks_close_a_build_and_run_once_for_each_root() {
+fn checks_close_a_build_and_run_again_only_when_their_components_change() {
     let lab = lab_with_tool();
     lab.write("recipes/files/consumer/CMakeLists.txt", project("CXX", "add_executable(app app.cpp)"));
     lab.write("recipes/files/consumer/app.cpp", "int main() { return 0; }");
@@ -115,6 +115,8 @@ fn checks_close_a_build_and_run_once_for_each_root() {
     );
     lab.append("recipes/a.toml", &checks);
     lab.build(&[]);
+    lab.component("unrelated", COPY, &[("unrelated", "")]);
+    lab.replace("toolchains/t.toml", "[\"a\"]", "['a', 'unrelated']");
     lab.build(&[]);
     assert_eq!(lab.read("count").lines().count(), 1);
 
