@@ -319,12 +319,7 @@ fn a_conda_series_has_an_entry_for_each_version() {
         records.insert(file.clone(), json!({"name": "tool", "version": version, "build": "0", "build_number": 0, "subdir": "linux-64", "depends": [], "sha256": sha256(&package)}));
         lab.write(&format!("channel/linux-64/{file}"), package);
     }
-    lab.write("channel/linux-64/repodata.json", json!({"packages": records}).to_string());
-    lab.write("channel/noarch/repodata.json", r#"{"packages": {}}"#);
-    lab.append(
-        "gfxforge.toml",
-        &format!("mirrors.conda-forge = '{}'", url::Url::from_file_path(lab.path("channel")).unwrap()),
-    );
+    lab.conda_channel(json!(records));
     lab.write(
         "toolchains/feeds/tools.toml",
         "[[listing]]\nname = 'c'\nconda = { package = 'tool', specs = ['tool ==${version}'] }",

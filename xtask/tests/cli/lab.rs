@@ -65,6 +65,14 @@ impl Lab {
         self.write(path, std::fs::read_to_string(self.path(path)).unwrap_or_default() + text + "\n");
     }
 
+    /// Makes `channel/` the conda-forge mirror. `packages` maps file names to their records.
+    pub fn conda_channel(&self, packages: Value) {
+        self.write("channel/linux-64/repodata.json", serde_json::json!({"packages": packages}).to_string());
+        self.write("channel/noarch/repodata.json", r#"{"packages": {}}"#);
+        let mirror = url::Url::from_file_path(self.path("channel")).unwrap();
+        self.append("gfxforge.toml", &format!("mirrors.conda-forge = '{mirror}'"));
+    }
+
     pub fn replace(&self, path: &str, old: &str, new: &str) {
         assert!(self.read(path).contains(old), "{path} lacks {old}");
         self.write(path, self.read(path).replace(old, new));

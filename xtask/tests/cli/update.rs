@@ -154,12 +154,7 @@ fn a_host_lock_is_solved_again() {
     .into_iter()
     .collect();
     let lab = Lab::bare();
-    lab.write("channel/linux-64/repodata.json", json!({"packages": packages}).to_string());
-    lab.write("channel/noarch/repodata.json", r#"{"packages": {}}"#);
-    lab.append(
-        "gfxforge.toml",
-        &format!("mirrors.conda-forge = '{}'", url::Url::from_file_path(lab.path("channel")).unwrap()),
-    );
+    lab.conda_channel(json!(packages));
     lab.write(
         "toolchains/hosts/mine.toml",
         "# Mine.\nspecs = ['tool']\npackages = []  # Solved.\n\n[vars]\ncc = 'cc'\n",
