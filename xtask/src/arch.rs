@@ -13,7 +13,7 @@ use crate::error::Failure;
 pub type Catalogue = BTreeMap<String, Vec<String>>;
 
 /// A target ID such as `gfx90a:xnack+`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Target {
     pub processor: String,
     pub features: BTreeMap<String, bool>,

@@ -49,6 +49,15 @@ pub struct Global {
     /// Build in a real folder, as on machines that forbid user namespaces
     #[arg(long, global = true)]
     pub no_sandbox: bool,
+    /// The shared cache: a registry's repository, or a folder. What it has is pulled, not built
+    #[arg(long, global = true, value_name = "REF", env = "GFXFORGE_REMOTE", hide_env_values = true)]
+    pub remote: Option<String>,
+    /// Build components, and test a bisection's candidates, as jobs of this command, such as 'srun -n1 -c32'. They push to --remote
+    #[arg(long, global = true, value_name = "CMD")]
+    pub launcher: Option<String>,
+    /// How many of the launcher's jobs run at once
+    #[arg(long, global = true, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub slots: u16,
 }
 
 /// The options that choose a toolchain.
@@ -117,9 +126,15 @@ pub enum Verb {
     Test(Box<commands::test::Options>),
     /// Find the nightly, source or commit that broke or fixed something
     Bisect(Box<commands::bisect::Options>),
+    /// Make a container image of a toolchain, with no daemon and no root
+    Image(commands::image::Options),
+    /// Write a toolchain as a reproducible tarball
+    Export(commands::export::Options),
+    /// Build again in other surroundings, and compare the bytes
+    Verify(commands::verify::Options),
     /// Download all that a build needs, so that it can run with --offline
     Fetch(commands::fetch::Options),
-    /// Move a toolchain's pins, or solve a host tool lock again
+    /// Move a toolchain's pins, or solve a host tool lock or an image's base again
     Update(commands::update::Options),
     /// List the toolchains, variants, components, suites, feeds and host tool locks
     List(commands::list::Options),
@@ -139,11 +154,13 @@ pub enum Verb {
     Patch(commands::patch::Options),
     /// Give the first real errors of a build or CI log
     Explain(commands::explain::Options),
-    /// Measure the cache, or shrink it
+    /// Share the cache, measure it, shrink it or check it
     #[command(subcommand)]
     Cache(commands::cache::Action),
     /// Check that this machine can build and use toolchains
     Doctor,
+    #[command(name = crate::launch::SUBCOMMAND, hide = true)]
+    Job { kind: commands::job::Kind },
     #[command(name = crate::assemble::check::CMAKE_SUBCOMMAND, hide = true)]
     CmakeProject { project: PathBuf, out_dir: PathBuf, ninja: PathBuf },
 }

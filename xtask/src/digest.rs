@@ -25,22 +25,45 @@ impl Digest {
     }
 
     /// Hashes all that `reader` yields while passing it to `writer`.
-    pub fn of_copy(mut reader: impl Read, mut writer: impl Write) -> io::Result<Self> {
-        let mut hasher = Sha256::new();
-        let mut buffer = vec![0; 1 << 17];
-        loop {
-            let count = reader.read(&mut buffer)?;
-            if count == 0 {
-                return Ok(Self(hasher.finalize().into()));
-            }
-            hasher.update(&buffer[..count]);
-            writer.write_all(&buffer[..count])?;
-        }
+    pub fn of_copy(reader: impl Read, writer: impl Write) -> io::Result<Self> {
+        let mut hashing = Hashing::new(writer);
+        io::copy(&mut io::BufReader::with_capacity(1 << 17, reader), &mut hashing)?;
+        Ok(hashing.finish().0)
     }
 
     /// Enough digits to tell values apart in a message or a folder's name.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])
+    }
+}
+
+/// Hashes and counts what passes through it to a writer.
+pub struct Hashing<W> {
+    hasher: Sha256,
+    size: u64,
+    writer: W,
+}
+
+impl<W: Write> Hashing<W> {
+    pub fn new(writer: W) -> Self {
+        Self { hasher: Sha256::new(), size: 0, writer }
+    }
+
+    pub fn finish(self) -> (Digest, u64, W) {
+        (Digest(self.hasher.finalize().into()), self.size, self.writer)
+    }
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.writer.write(bytes)?;
+        self.hasher.update(&bytes[..count]);
+        self.size += count as u64;
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
     }
 }
 

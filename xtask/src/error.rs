@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {
     /// A build, test or comparison failed.
     Failed = 1,
@@ -39,13 +40,15 @@ impl Place {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub status: Status,
     message: String,
     hints: Vec<String>,
+    #[serde(skip)]
     place: Option<Box<Place>>,
     /// What the command had achieved, for the JSON document.
+    #[serde(skip)]
     report: Option<Box<Value>>,
     /// The log of the build that failed.
     pub log: Option<Box<std::path::Path>>,

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{BufRead, BufReader, Read};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Output};
@@ -34,12 +35,13 @@ pub struct Command {
     folder: Option<PathBuf>,
     input: Option<Vec<u8>>,
     may_prompt: bool,
+    inherited: Option<RawFd>,
 }
 
 impl Command {
     /// A command with an empty environment.
     pub fn new(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        Self { words: Vec::new(), env: BTreeMap::new(), folder: None, input: None, may_prompt: false }.args(words)
+        Self { words: Vec::new(), env: BTreeMap::new(), folder: None, input: None, may_prompt: false, inherited: None }.args(words)
     }
 
     pub fn args(mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -69,6 +71,11 @@ impl Command {
     /// Leaves the command in our own group, the only one that may ask for a password on the terminal.
     pub fn may_prompt(self) -> Self {
         Self { may_prompt: true, ..self }
+    }
+
+    /// Leaves `file` open in the command. It must stay open here until the command has started.
+    pub fn inheriting(self, file: &impl AsRawFd) -> Self {
+        Self { inherited: Some(file.as_raw_fd()), ..self }
     }
 
     /// Runs it, handing each line of its output and errors to `on_line`.
@@ -127,6 +134,13 @@ impl Command {
         Ok(running.handle.wait()?.clone())
     }
 
+    /// With no `log`, its errors go where ours do.
+    pub fn output_with_errors_in(&self, log: Option<&std::fs::File>) -> Result<Output> {
+        let expression = self.detached().stdout_capture();
+        let expression = if let Some(log) = log { expression.stderr_file(log.try_clone()?) } else { expression };
+        Ok(self.start(expression)?.handle.wait()?.clone())
+    }
+
     /// The output of a command that must succeed.
     pub fn read(&self) -> Result<Vec<u8>> {
         let output = self.output()?;
@@ -166,10 +180,17 @@ impl Command {
             .map_or(self.words[0].clone(), |folder| folder.join(&self.words[0]).into());
         let expression = duct::cmd(program, &self.words[1..]).full_env(&self.env).unchecked();
         let expression = self.folder.iter().fold(expression, |expression, folder| expression.dir(folder));
-        expression.before_spawn(|command| {
-            let stop_with_us = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?);
-            // SAFETY: the hook makes one system call, and neither allocates nor locks.
-            unsafe { command.pre_exec(stop_with_us) };
+        let inherited = self.inherited;
+        expression.before_spawn(move |command| {
+            let prepare = move || {
+                if let Some(descriptor) = inherited {
+                    // SAFETY: `inheriting` asks that it is open.
+                    rustix::io::fcntl_setfd(unsafe { BorrowedFd::borrow_raw(descriptor) }, rustix::io::FdFlags::empty())?;
+                }
+                Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?)
+            };
+            // SAFETY: the hook only makes system calls, and neither allocates nor locks.
+            unsafe { command.pre_exec(prepare) };
             Ok(())
         })
     }

@@ -1,11 +1,11 @@
 //! Ties the command line to the pipeline: finds the workspace and cache, and resolves the chosen toolchain.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-
 use std::time::SystemTime;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 
 use crate::arch::{self, Target};
@@ -24,7 +24,10 @@ use crate::load::config::{self, Config};
 use crate::load::document::Text;
 use crate::load::toolchain::{self, Toolchain};
 use crate::load::workspace::Workspace;
+use crate::launch::Launcher;
 use crate::progress;
+use crate::remote::Remote;
+use crate::build::sharing::Sharing;
 use crate::resolve::sources::{self, Commit, Origin, Override};
 use crate::resolve::usage::Usage;
 use crate::resolve::{self, Request, Resolved};
@@ -39,6 +42,8 @@ pub struct Session {
     pub size_budget: Option<ByteSize>,
     pub use_sandbox: bool,
     pub json: bool,
+    pub remote: Option<Remote>,
+    pub launcher: Option<Launcher>,
 }
 
 /// A resolved toolchain, and the names under which its files are kept.
@@ -49,6 +54,8 @@ pub struct Chosen {
     /// Tells apart the remaining choices that should not share a root.
     root_suffix: String,
     keep_trees: bool,
+    /// Whether each component goes to the remote as soon as it is built.
+    pub pushes: bool,
 }
 
 /// A root that is ready to use.
@@ -85,8 +92,31 @@ impl Session {
             .as_ref()
             .map(|size| size.parse().map_err(|error: String| size.error(error).hint("write it as in `100GB`")));
         let size_budget = global.budget.or(configured.transpose()?);
+        // An empty value, as an unset secret gives in CI, turns the remote off.
+        let remote = global.remote.as_deref().map(Text::from).or(config.remote.clone()).filter(|name| !name.trim().is_empty());
+        let remote = remote.map(|name| Remote::open(&name, global.offline)).transpose()?;
         fetcher.store.cache.announce_use()?;
-        Ok(Self { workspace, config, fetcher, budget, size_budget, use_sandbox, json: global.json })
+        let mut session = Self { workspace, config, fetcher, budget, size_budget, use_sandbox, json: global.json, remote, launcher: None };
+        if let Some(launcher) = &global.launcher {
+            let words = shlex::split(launcher).filter(|words| !words.is_empty());
+            let words = words.ok_or_else(|| Failure::input("`--launcher` is empty or has an open quote"))?;
+            let remote = session.require_remote().context("jobs meet in the shared cache")?;
+            let options = [session.general_options(), vec![format!("--remote={}", remote.name).into()]].concat();
+            session.launcher = Some(Launcher::new(words, options, &session.store().cache.root, global.slots.into())?);
+        }
+        Ok(session)
+    }
+
+    /// The options with which another gfxforge process reads the same files and keeps to the same limits.
+    pub fn general_options(&self) -> Vec<OsString> {
+        let workspace = self.workspace.root.iter().flat_map(|root| ["--workspace".into(), root.into()]);
+        let switches = [("--offline", self.fetcher.offline), ("--no-sandbox", !self.use_sandbox)];
+        workspace.chain(switches.into_iter().filter(|(_, on)| *on).map(|(name, _)| name.into())).collect()
+    }
+
+    pub fn require_remote(&self) -> Result<&Remote> {
+        let missing = || Failure::input("no remote was chosen").hint("give `--remote REF`, or set `remote` in gfxforge.toml");
+        Ok(self.remote.as_ref().ok_or_else(missing)?)
     }
 
     pub fn store(&self) -> &Store {
@@ -206,7 +236,7 @@ impl Session {
         if root_suffix.len() > 60 {
             root_suffix = format!("-{}", Digest::of(&root_suffix).short());
         }
-        Ok(Chosen { resolved, label: words.join("-"), root_suffix, keep_trees: choice.keep_trees })
+        Ok(Chosen { resolved, label: words.join("-"), root_suffix, keep_trees: choice.keep_trees, pushes: false })
     }
 
     fn parse_override(&self, text: &str, toolchain: &Toolchain) -> Result<(String, Override)> {
@@ -241,6 +271,9 @@ impl Session {
             budget: self.budget,
             use_sandbox: self.use_sandbox,
             keep_trees: chosen.keep_trees,
+            starts_clean: false,
+            rebuild: None,
+            sharing: Sharing { remote: self.remote.as_ref(), pushes: chosen.pushes, launcher: self.launcher.as_ref() },
             workshop: std::sync::OnceLock::new(),
         }
     }
@@ -268,14 +301,8 @@ impl Session {
         let usage_of = if purpose == Purpose::Inspect { Usage::with_or_without_targets } else { Usage::of };
         let usage = usage_of(&chosen.resolved, &self.workspace)?;
         if purpose == Purpose::Describe {
-            let done = self.builder(&chosen).survey()?.done;
-            let missing: Vec<&String> = chosen
-                .resolved
-                .components
-                .iter()
-                .map(|component| &component.name)
-                .filter(|name| !done.contains_key(*name))
-                .collect();
+            let builder = self.builder(&chosen);
+            let missing = builder.missing(&builder.survey()?.done);
             if !missing.is_empty() {
                 bail!(
                     Failure::failed(format!("this toolchain is not built: it lacks {}", progress::some_of(&missing)))
@@ -295,8 +322,8 @@ impl Session {
         }
         let (builder, began) = (self.builder(chosen), SystemTime::now());
         let done = builder.build(|_| true)?;
-        let root = assemble::assemble(self.store(), &done, usage, &prefix)?;
-        check::run_all(&builder, &done, usage, &root)?;
+        let mut root = assemble::assemble(self.store(), &done, usage, &prefix)?;
+        root.was_checked_elsewhere = check::run_all(&builder, &done, usage, &root)?;
         if done.values().any(|finished| finished.is_new) {
             self.hold_to_budget(began)?;
         }
@@ -308,6 +335,9 @@ impl Session {
         let Some(ByteSize(budget)) = self.size_budget else { return Ok(()) };
         // Files are stamped by a coarser clock than ours.
         let spared_since = spared_since - std::time::Duration::from_millis(20);
+        if self.store().budgeted_size() <= budget {
+            return Ok(());
+        }
         let eviction = self.store().cache.alone(false, || self.store().evict(budget, spared_since, false))?;
         if let Some(eviction) = eviction.filter(|eviction| eviction.after < eviction.before) {
             self.fetcher.forget();
@@ -340,6 +370,11 @@ fn parse_defines(options: &[String]) -> Result<BTreeMap<String, BTreeMap<String,
 }
 
 impl Chosen {
+    /// For a job, which is given its toolchain resolved and assembles no root of the toolchain's name.
+    pub fn of_order(resolved: Resolved, label: String) -> Self {
+        Self { resolved, label, root_suffix: String::new(), keep_trees: false, pushes: false }
+    }
+
     pub fn describe(&self) -> String {
         let resolved = &self.resolved;
         let mut line = format!("toolchain {}", resolved.toolchain.name);

@@ -35,6 +35,12 @@ impl std::fmt::Display for Range {
     }
 }
 
+impl serde::Serialize for Range {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 impl TryFrom<String> for Range {
     type Error = String;
 

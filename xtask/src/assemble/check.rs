@@ -1,7 +1,7 @@
 //! The closing checks. They run on the machine itself, outside any sandbox, because that is where users will be.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
@@ -13,6 +13,7 @@ use crate::error::Failure;
 use crate::parallel;
 use crate::process::{self, Command};
 use crate::progress::Task;
+use crate::remote::Remote;
 use crate::resolve::usage::{Check, Usage, locate};
 use crate::store::cache::{self, write_atomically};
 use crate::store::checkout::write_tree;
@@ -31,23 +32,45 @@ pub fn system_path() -> Result<OsString> {
     Ok(std::env::join_paths(compiler.parent().into_iter().chain(["/usr/bin", "/bin"].map(Path::new)))?)
 }
 
-pub fn run_all(builder: &Builder, done: &Done, usage: &Usage, root: &Root) -> Result<()> {
-    let cache = &builder.store().cache;
+/// The content of a pass's file if the remote vouched for it.
+const PASSED_ELSEWHERE: &[u8] = b"remote";
+
+/// For each check, all that decides whether it passes.
+fn identities(builder: &Builder, done: &Done, usage: &Usage) -> Vec<Digest> {
     let targets = crate::arch::joined(&builder.resolved.targets, ",");
-    let pass_file = |check: &Check| {
+    let identify = |check: &Check| {
         let outputs = Vec::from_iter(check.components.iter().map(|name| done[name].digest));
-        cache.internal(format!(
-            "checks/{}",
-            Digest::of_json(&(outputs, &usage.write, &usage.env, &usage.prepend, &targets, check))
-        ))
+        Digest::of_json(&(outputs, &usage.write, &usage.env, &usage.prepend, &targets, check))
     };
+    usage.checks.iter().map(identify).collect()
+}
+
+fn pass_file(builder: &Builder, identity: &Digest) -> PathBuf {
+    builder.store().cache.internal(format!("checks/{identity}"))
+}
+
+/// Runs the checks that have not passed yet. Says whether any passed only on the machine that pushed the components.
+pub fn run_all(builder: &Builder, done: &Done, usage: &Usage, root: &Root) -> Result<bool> {
+    let identities = identities(builder, done, usage);
+    let files = Vec::from_iter(identities.iter().map(|identity| pass_file(builder, identity)));
     // What an edited root does says nothing about the one that was assembled.
-    let pending: Vec<&Check> = usage.checks.iter().filter(|check| root.edited || !pass_file(check).exists()).collect();
-    let run_one = |check: &&Check| {
-        run(builder, usage, root, check)
-            .and_then(|()| if root.edited { Ok(()) } else { write_atomically(&pass_file(check), b"") })
-    };
-    parallel::map(&pending, builder.budget.jobs, run_one).into_iter().collect()
+    let pending = Vec::from_iter(usage.checks.iter().zip(&files).filter(|(_, file)| root.edited || !file.exists()));
+    if !root.edited && !pending.is_empty() && builder.sharing.remote.is_some_and(|remote| remote.has_passed(&identities)) {
+        pending.iter().try_for_each(|(_, file)| write_atomically(file, PASSED_ELSEWHERE))?;
+    } else {
+        let run_one = |(check, file): &(&Check, &PathBuf)| {
+            run(builder, usage, root, check).and_then(|()| if root.edited { Ok(()) } else { write_atomically(file, b"") })
+        };
+        parallel::map(&pending, builder.budget.jobs, run_one).into_iter().collect::<Result<()>>()?;
+    }
+    Ok(!root.edited && files.iter().any(|file| std::fs::read(file).is_ok_and(|how| how == PASSED_ELSEWHERE)))
+}
+
+/// Tells the remote that the checks have passed, if they all have.
+pub fn push_passes(builder: &Builder, remote: &Remote, done: &Done, usage: &Usage) -> Result<()> {
+    let identities = identities(builder, done, usage);
+    let have_passed = !identities.is_empty() && identities.iter().all(|identity| pass_file(builder, identity).exists());
+    if have_passed { remote.push_passed(&identities) } else { Ok(()) }
 }
 
 fn run(builder: &Builder, usage: &Usage, root: &Root, check: &Check) -> Result<()> {
@@ -66,7 +89,7 @@ fn run(builder: &Builder, usage: &Usage, root: &Root, check: &Check) -> Result<(
         .map(|words| command(Command::new(words.iter().map(|word| locate(word, &root.prefix)))))
         .collect();
     if let Some(project) = &check.cmake_project {
-        let tools = builder.fetcher.host_tools(&builder.resolved.host)?.join("bin");
+        let tools = builder.fetcher.some_host_tools(&builder.resolved.host, &["cmake", "ninja"])?.join("bin");
         let child = Command::new([
             Path::new("/proc/self/exe"),
             CMAKE_SUBCOMMAND.as_ref(),

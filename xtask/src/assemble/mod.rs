@@ -17,7 +17,7 @@ use crate::resolve::usage::Usage;
 use crate::store::Store;
 use crate::store::cache::{self, read_json, write_json};
 use crate::store::checkout::{Checkout, Method, ROOT_STATE};
-use crate::store::tree::Role;
+use crate::store::tree::{Role, Tree};
 
 pub const ACTIVATION_SCRIPT: &str = "activate";
 
@@ -27,6 +27,8 @@ pub struct Root {
     pub digest: Digest,
     /// Whether the user has changed files of it since.
     pub edited: bool,
+    /// Whether its checks passed on the machine that pushed it, and were not run on this one.
+    pub was_checked_elsewhere: bool,
 }
 
 /// Refuses a folder that holds something which we did not assemble.
@@ -57,12 +59,25 @@ pub fn assemble_scratch(store: &Store, done: &Done, usage: &Usage, prefix: &Path
     assemble(store, done, usage, prefix)
 }
 
+/// The files of a root that belong to no component.
+pub fn generated_files(usage: &Usage) -> BTreeMap<String, String> {
+    usage.write.clone().into_iter().chain([(ACTIVATION_SCRIPT.into(), shell::activation_script(usage))]).collect()
+}
+
+/// All the files of a root.
+pub fn tree(store: &Store, done: &Done, usage: &Usage) -> Result<Tree> {
+    let mut tree = output::merge(store, done.iter().map(|(name, finished)| (name, &finished.digest)))?;
+    tree.0.retain(|_, entry| entry.role != Role::BuildOnly);
+    for (path, text) in generated_files(usage) {
+        tree.insert(path, store.add_text(text.as_bytes())?);
+    }
+    Ok(tree)
+}
+
 pub fn assemble(store: &Store, done: &Done, usage: &Usage, prefix: &Path) -> Result<Root> {
-    let outputs: BTreeMap<String, Digest> =
-        done.iter().map(|(name, finished)| (name.clone(), finished.digest)).collect();
-    let mut generated = usage.write.clone();
-    generated.insert(ACTIVATION_SCRIPT.into(), shell::activation_script(usage));
-    let mut root = Root { prefix: prefix.to_owned(), edited: false, digest: Digest::of_json(&(&outputs, &generated)) };
+    let outputs = BTreeMap::from_iter(done.iter().map(|(name, finished)| (name, finished.digest)));
+    let generated = generated_files(usage);
+    let mut root = Root { prefix: prefix.to_owned(), edited: false, was_checked_elsewhere: false, digest: Digest::of_json(&(&outputs, &generated)) };
 
     check_prefix(prefix)?;
     let state = cache::created(prefix.join(ROOT_STATE))?;
@@ -72,11 +87,7 @@ pub fn assemble(store: &Store, done: &Done, usage: &Usage, prefix: &Path) -> Res
     let drift = checkout.drift();
     if read_json(&state.join("digest.json"))? != Some(root.digest) || !drift.missing.is_empty() {
         let _task = Task::start("root", "assembling");
-        let mut tree = output::merge(store, &outputs)?;
-        tree.0.retain(|_, entry| entry.role != Role::BuildOnly);
-        for (path, text) in &generated {
-            tree.insert(path.clone(), store.add_text(text.as_bytes())?);
-        }
+        let tree = tree(store, done, usage)?;
         let in_the_way = checkout.in_the_way(&tree, &drift);
         if !in_the_way.is_empty() {
             bail!(

@@ -5,17 +5,23 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::verdict::Observation;
 use crate::digest::Digest;
+use crate::error::Failure;
 use crate::progress;
 use crate::store::cache::{self, Cache, read_json, write_json};
+
+const FORMAT: u32 = 1;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Saved {
+    /// Absent from the journals that the first release wrote, which have format 1.
+    #[serde(default)]
+    format: u32,
     /// By the digest of a candidate's inputs, and by that of its output.
     observations: BTreeMap<Digest, Observation>,
     /// The files that the command names and has never changed itself. If they change, it is another test.
@@ -35,6 +41,11 @@ impl Journal {
             cache.lock(&format!("bisect-{id}"), "doing the same bisection")?,
             cache.internal(format!("bisections/{id}.json")),
         );
+        let format = read_json::<serde_json::Value>(&file)?.and_then(|saved| saved["format"].as_u64());
+        if let Some(format) = format.filter(|format| *format > FORMAT.into()) {
+            bail!(Failure::input(format!("{} has format {format}, and this gfxforge reads format {FORMAT}", file.display()))
+                .hint("resume the bisection with the gfxforge that began it, or delete that file"));
+        }
         let earlier = read_json::<Saved>(&file)?.filter(|_| !restart).filter(|saved| {
             let changed = saved.test_files.iter().find(|(path, digest)| Digest::of_file(path).ok() != Some(**digest));
             changed
@@ -48,7 +59,7 @@ impl Journal {
                     .iter()
                     .filter(|path| path.is_file())
                     .filter_map(|path| Some((path.clone(), Digest::of_file(path).ok()?)));
-                Saved { test_files: files.collect(), ..Saved::default() }
+                Saved { format: FORMAT, test_files: files.collect(), ..Saved::default() }
             });
         Ok(Self { file, saved, _lock: lock })
     }

@@ -4,8 +4,10 @@
 pub mod commits;
 pub mod components;
 mod history;
+pub mod job;
 pub mod journal;
 pub mod nightlies;
+mod observe;
 pub mod report;
 pub mod search;
 pub mod trial;
@@ -16,22 +18,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 use self::journal::Journal;
+use self::observe::Setting;
 use self::search::{Search, Side};
-use self::trial::{Test, Trial};
+use self::trial::Trial;
 use self::verdict::{Observation, Quarry, Seen, Verdict};
-use crate::assemble;
-use crate::cli::Choice;
 use crate::digest::Digest;
-use crate::error::{Failure, Status};
+use crate::error::Failure;
 use crate::feeds::entry::Handle;
 use crate::load::toolchain::Toolchain;
-use crate::progress;
+use crate::{parallel, progress};
 use crate::resolve::sources::Override;
-use crate::resolve::usage::Usage;
 use crate::session::Session;
 use crate::store::cache;
 
@@ -78,6 +78,25 @@ pub struct Hunt<'a> {
     met: Vec<Digest>,
     /// How long each candidate after the first took, where it took work.
     durations: Vec<f64>,
+    /// While this is set, a candidate that needs a job joins it, and its observation ends in [`Queued`].
+    queue: Option<Vec<Errand>>,
+}
+
+/// A candidate on its way to a job.
+struct Errand {
+    name: String,
+    inputs: Digest,
+    order: job::Order,
+    log: PathBuf,
+}
+
+#[derive(Debug)]
+struct Queued;
+
+impl std::fmt::Display for Queued {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("the candidate waits for a job")
+    }
 }
 
 impl<'a> Hunt<'a> {
@@ -93,6 +112,7 @@ impl<'a> Hunt<'a> {
             time_limit: END_TIME_LIMIT,
             met: Vec::new(),
             durations: Vec::new(),
+            queue: None,
         }
     }
 
@@ -170,8 +190,9 @@ impl<'a> Hunt<'a> {
         mut verdict_at: impl FnMut(&mut Self, usize, &Search) -> Result<Verdict>,
     ) -> Result<(usize, usize)> {
         let mut search = Search::new(length);
-        while let Some(index) = search.next() {
-            let (steps, (before, after)) = (search.steps_left(), search.bounds());
+        while search.next().is_some() {
+            let slots = self.session().launcher.as_ref().map_or(1, |launcher| launcher.slots);
+            let (steps, (before, after)) = (search.rounds_left(slots), search.bounds());
             let mean =
                 self.durations.iter().skip(1).sum::<f64>() / self.durations.len().saturating_sub(1).max(1) as f64;
             let time = if mean > 0.0 {
@@ -184,31 +205,68 @@ impl<'a> Hunt<'a> {
                 after - before,
                 if steps == 1 { "" } else { "s" }
             ));
-            let verdict = verdict_at(self, index, &search)?;
-            search.record(index, side(&verdict, old_is_good));
+            let indices = search.next_several(slots);
+            if indices.len() > 1 {
+                self.observe_together(&indices, |hunt, index| verdict_at(hunt, index, &search))?;
+            }
+            for index in indices {
+                let verdict = verdict_at(self, index, &search)?;
+                search.record(index, side(&verdict, old_is_good));
+            }
         }
         Ok(search.bounds())
+    }
+
+    /// Fills the journal for several candidates at once. Only the series knows what each is, so `ask` is run for each up to
+    /// the point where it would start a job.
+    fn observe_together(&mut self, indices: &[usize], mut ask: impl FnMut(&mut Self, usize) -> Result<Verdict>) -> Result<()> {
+        self.queue = Some(Vec::new());
+        let asked = indices.iter().try_for_each(|&index| match ask(self, index) {
+            Err(error) if !error.is::<Queued>() => Err(error),
+            _ => Ok(()),
+        });
+        let queue = self.queue.take().unwrap_or_default();
+        asked.and_then(|()| self.run_jobs(queue))
+    }
+
+    /// Whatever the other jobs have found is kept, even if one fails.
+    fn run_jobs(&mut self, mut errands: Vec<Errand>) -> Result<()> {
+        let (started, session) = (Instant::now(), self.session());
+        let Some(launcher) = session.launcher.as_ref().filter(|_| !errands.is_empty()) else { return Ok(()) };
+        errands.iter_mut().enumerate().for_each(|(slot, errand)| errand.order.slot = slot);
+        progress::note(format!("in jobs: {}", progress::some_of(&Vec::from_iter(errands.iter().map(|errand| &errand.name)))));
+        let reports = parallel::map(&errands, launcher.slots, |Errand { name, order, log, .. }| {
+            launcher.run::<job::Report>("observe", order, name, &log.with_extension("job.log"))
+        });
+        let record = |(errand, report): (&Errand, Result<job::Report>)| {
+            let job::Report { observation, output, log } = report?;
+            cache::write_atomically(&errand.log, log.as_bytes())?;
+            let log = observation.log.as_ref().map(|_| errand.log.clone());
+            self.journal.record(&Vec::from_iter([errand.inputs].into_iter().chain(output)), &Observation { log, ..observation })
+        };
+        let recorded = Vec::from_iter(errands.iter().zip(reports).map(record));
+        self.durations.push(started.elapsed().as_secs_f64());
+        recorded.into_iter().collect()
     }
 
     /// What the candidate does, and whether another candidate of this run had already shown it.
     pub fn observe(&mut self, name: &str, candidate: Candidate) -> Result<(Observation, bool)> {
         let (started, began) = (Instant::now(), SystemTime::now());
-        let log = self.session().store().cache.log(
-            &self.label,
-            &name
-                .replace(|c: char| !c.is_alphanumeric() && !"-.@+".contains(c), "_")
-                .chars()
-                .take(120)
-                .collect::<String>(),
-        );
+        let file_name: String = name.replace(|c: char| !c.is_alphanumeric() && !"-.@+".contains(c), "_").chars().take(120).collect();
+        let log = self.session().store().cache.log(&self.label, &file_name);
+        let setting = Setting { root: self.root(), log, time_limit: self.time_limit, pushes: false };
         let mut keys = Vec::new();
-        let observed = self.observe_afresh(candidate, log.clone(), &mut keys);
-        let reused = keys.iter().any(|key| self.met.contains(key));
-        self.met.extend(&keys);
-        let observation = match observed {
-            Ok(observation) => observation,
-            Err(error) => self.observe_failure(error, log, !keys.is_empty())?,
+        let observed = match self.observe_afresh(name, candidate, &setting, &mut keys) {
+            Err(error) if error.is::<Queued>() => return Err(error),
+            observed => observed,
         };
+        let reused = keys.iter().any(|key| self.met.contains(key));
+        if self.queue.is_none() {
+            self.met.extend(&keys);
+        }
+        // Before the ends are known, bad input is the user's and not the candidate's.
+        let is_its_own = self.quarry.is_some() || !keys.is_empty();
+        let observation = observed.or_else(|error| self.trial.observe_failure(error, &setting, is_its_own))?;
         if keys.iter().any(|key| self.journal.get(*key).is_none()) {
             self.journal.record(&keys, &observation)?;
             self.durations.extend((!reused).then(|| started.elapsed().as_secs_f64()));
@@ -218,88 +276,28 @@ impl<'a> Hunt<'a> {
     }
 
     /// Adds to `keys` the digest of the candidate's inputs and then of its output, and stops at one that the journal has.
-    fn observe_afresh(&self, candidate: Candidate, log: PathBuf, keys: &mut Vec<Digest>) -> Result<Observation> {
-        let (session, choice) = (self.session(), &self.trial.choice);
-        let mut known = |key: Digest| {
-            keys.push(key);
-            self.journal.get(key)
+    fn observe_afresh(&mut self, name: &str, candidate: Candidate, setting: &Setting, keys: &mut Vec<Digest>) -> Result<Observation> {
+        let (subject, inputs) = self.trial.subject(candidate, self.only)?;
+        keys.push(inputs);
+        if self.journal.get(inputs).is_none() && self.session().launcher.is_some() {
+            let order = job::Order::new(&self.trial, &subject, &self.label, self.time_limit);
+            let errand = Errand { name: name.to_owned(), inputs, order, log: setting.log.clone() };
+            let Some(queue) = &mut self.queue else {
+                self.run_jobs(vec![errand])?;
+                return self.journal.get(inputs).context("the job's answer was just recorded");
+            };
+            if queue.iter().all(|other| other.inputs != inputs) {
+                queue.push(errand);
+            }
+            anyhow::bail!(Queued);
+        }
+        let known = |output: Digest| {
+            keys.push(output);
+            self.journal.get(output)
         };
-        let chosen = match candidate {
-            Candidate::Entry(handle) => match handle.entry.install() {
-                Some(prefix) => {
-                    let usage = Usage::of_foreign_root(&session.workspace, &session.targets(choice)?)?;
-                    return known(Digest::of_json(prefix))
-                        .map_or_else(|| self.trial.observe(prefix, &usage, log, self.time_limit), Ok);
-                }
-                None => session.resolve(
-                    handle.toolchain(true)?,
-                    &Choice { arch: choice.arch.clone(), ..Choice::default() },
-                    &[],
-                )?,
-            },
-            Candidate::Built(state) => session.resolve(
-                Toolchain::clone(&state.toolchain),
-                &Choice { overrides: state.overrides.clone(), ..choice.clone() },
-                self.only,
-            )?,
-        };
-        let builder = session.builder(&chosen);
-        if let Some(observation) = known(builder.input_key()?) {
-            return Ok(observation);
-        }
-        let done = builder.build(|_| true)?;
-        if matches!(self.trial.test, Test::BuildFails) {
-            return Ok(Observation::of(Seen::one(None)));
-        }
-        if let Some(observation) =
-            known(Digest::of_json(&Vec::from_iter(done.values().map(|finished| finished.digest))))
-        {
-            return Ok(observation);
-        }
-        let usage = Usage::with_or_without_targets(&chosen.resolved, &session.workspace)?;
-        let root = assemble::assemble_scratch(session.store(), &done, &usage, &self.root())?;
-        self.trial.observe(&root.prefix, &usage, log, self.time_limit)
+        self.journal.get(inputs).map_or_else(|| self.trial.try_out(&subject, setting, known), Ok)
     }
 
-    /// What it means that a candidate could not be made. If the machine is at fault, the bisection stops, to be resumed.
-    fn observe_failure(&self, error: anyhow::Error, log: PathBuf, was_fetched: bool) -> Result<Observation> {
-        let failure = Failure::of(&error);
-        let message = failure.to_string();
-        match failure.status {
-            Status::Failed => {
-                let output = failure.log.as_ref().and_then(|log| std::fs::read(log).ok()).unwrap_or_default();
-                let output = [&output, message.as_bytes()].concat();
-                if crate::diagnose::diagnose(&output[..], None)?
-                    .findings
-                    .iter()
-                    .any(|finding| finding.kind.is_exhaustion())
-                {
-                    return Err(Failure::surroundings(message).into());
-                }
-                cache::write_atomically(&log, &output)?;
-                let symptom = self.trial.symptom(message.lines().next().unwrap_or_default(), &output, &self.root())?;
-                let is_the_test = matches!(self.trial.test, Test::BuildFails) && failure.log.is_some();
-                Ok(Observation {
-                    log: Some(log),
-                    ..Observation::of(if is_the_test {
-                        Seen::one(Some(symptom))
-                    } else {
-                        Seen::DoesNotBuild(symptom.summary)
-                    })
-                })
-            }
-            // Before the ends are known, bad input is the user's and not the candidate's.
-            Status::BadInput if self.quarry.is_some() || was_fetched => {
-                Ok(Observation::of(Seen::DoesNotBuild(message)))
-            }
-            Status::Surroundings if failure.is_gone => {
-                Ok(Observation::of(Seen::Untestable(Vec::from_iter(message.split_whitespace()).join(" "))))
-            }
-            _ => Err(error),
-        }
-    }
-
-    /// The one root that all candidates take turns in, so that a step writes only the files that differ.
     fn root(&self) -> PathBuf {
         self.session().store().cache.assembled(&self.label)
     }

@@ -35,11 +35,18 @@ impl Search {
 
     /// The candidate to try next, or `None` once all between the bounds have been tried.
     pub fn next(&self) -> Option<usize> {
+        self.next_several(1).pop()
+    }
+
+    /// Up to `count` candidates to try at once, which cut the most promising gap into equal parts.
+    pub fn next_several(&self, count: usize) -> Vec<usize> {
         let (before, after) = self.bounds();
         let tried: Vec<usize> = (before..=after).filter(|&index| self.0[index].is_some()).collect();
         let promise =
             |gap: &&[usize]| (gap[1] - gap[0] - 1) * if gap[0] == before || gap[1] == after { DOUBT } else { 1 };
-        tried.windows(2).max_by_key(promise).filter(|gap| promise(gap) > 0).map(|gap| gap[0].midpoint(gap[1]))
+        let Some(&[start, end]) = tried.windows(2).max_by_key(promise) else { return Vec::new() };
+        let parts = (count + 1).min(end - start);
+        (1..parts).map(|cut| start + (end - start) * cut / parts).collect()
     }
 
     /// The candidate that would follow `index` if that turned out to be on `side`.
@@ -51,8 +58,14 @@ impl Search {
 
     /// How many tries remain if none is untestable.
     pub fn steps_left(&self) -> u32 {
+        self.rounds_left(1)
+    }
+
+    /// Likewise, with `count` candidates tried at once in each round.
+    pub fn rounds_left(&self, count: usize) -> u32 {
         let (before, after) = self.bounds();
-        (self.0[before..after].iter().filter(|side| side.is_none()).count() + 1).next_power_of_two().ilog2()
+        let untried = self.0[before..after].iter().filter(|side| side.is_none()).count();
+        untried.checked_ilog(count + 1).map_or(0, |rounds| rounds + 1)
     }
 }
 
@@ -105,6 +118,23 @@ mod tests {
             let after = truth.iter().position(|side| *side == Side::New).unwrap();
             assert_eq!(run(&truth).0, (before, after));
             assert!(before < culprit && culprit <= after);
+        }
+    }
+
+    #[test]
+    fn several_at_once_find_the_same_bounds_in_the_rounds_that_were_promised() {
+        let mut random = fastrand::Rng::with_seed(9);
+        for _ in 0..5000 {
+            let (length, count, has_gaps) = (random.usize(2..200), random.usize(1..9), random.bool());
+            let mut truth = series(length, random.usize(1..length));
+            truth[1..length - 1].iter_mut().filter(|_| has_gaps && random.bool()).for_each(|side| *side = Side::Untestable);
+            let (mut search, mut rounds) = (Search::new(length), 0);
+            while search.next().is_some() {
+                search.next_several(count).into_iter().for_each(|index| search.record(index, truth[index]));
+                rounds += 1;
+            }
+            assert_eq!(search.bounds(), run(&truth).0);
+            assert!(has_gaps || rounds <= Search::new(length).rounds_left(count));
         }
     }
 

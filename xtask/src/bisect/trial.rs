@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use regex::bytes::{NoExpand, Regex};
+use regex::bytes::{NoExpand, Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
 
 use super::verdict::{Check, Observation, Seen, Symptom};
 use crate::cli::{Choice, RootChoice};
 use crate::diagnose::{Finding, Kind, diagnose};
 use crate::error::Failure;
 use crate::load::suite::Harness;
-use crate::load::toolchain::Toolchain;
 use crate::process::{self, Command};
+use crate::resolve::brief::Whole;
 use crate::resolve::usage::Usage;
 use crate::session::Session;
 use crate::store::cache::with_parent;
@@ -31,9 +32,10 @@ const DETAIL_LINES: usize = 12;
 /// A log stops growing here, though the output is still searched for `--match`.
 const LONGEST_LOG: usize = 256 << 20;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Test {
     Command(Vec<String>),
-    Suites { names: Vec<String>, filter: Option<regex::Regex>, runner: Option<String>, sources: Box<Toolchain> },
+    Suites { names: Vec<String>, filter: Option<String>, runner: Option<String>, sources: Box<Whole> },
     BuildFails,
 }
 
@@ -49,6 +51,10 @@ pub struct Trial<'a> {
 }
 
 impl Trial<'_> {
+    pub fn parse_pattern(pattern: &str) -> Result<Regex, Failure> {
+        RegexBuilder::new(pattern).multi_line(true).crlf(true).build().map_err(|error| Failure::input(format!("`--match`: {error}")))
+    }
+
     /// A failure in any of the repeats counts.
     pub fn observe(&self, prefix: &Path, usage: &Usage, log: PathBuf, default_limit: Duration) -> Result<Observation> {
         let mut observation = Observation { log: Some(log.clone()), ..Observation::of(Seen::one(None)) };
@@ -70,12 +76,13 @@ impl Trial<'_> {
                 }
             }
             Test::Suites { names, filter, runner, sources } => {
+                let filter = filter.as_deref().map(regex::Regex::new).transpose()?;
                 let selection = Selection {
                     suites: names,
                     filter: filter.as_ref(),
                     timeout: self.timeout,
                     finalize_for: None,
-                    sources_from: Some(sources),
+                    sources_from: Some(&sources.0),
                 };
                 observation.seen = self.run_suites(&selection, runner.as_deref(), prefix, &log)?;
             }

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
+use super::audit::audit;
 use super::log::Log;
 use super::patch::Probes;
 use super::sandbox::Site;
 use super::worktree::{Lineage, WorkTree};
-use super::{Builder, Workshop, output, patch};
+use super::{Builder, Rebuild, Workshop, output, patch};
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::load::recipe::Kind;
@@ -31,9 +32,10 @@ pub struct Built {
 }
 
 /// A component whose output is its source, which needs no tree and no tools.
-pub fn copy(builder: &Builder, component: &Component) -> Result<Built> {
+pub fn copy(builder: &Builder, component: &Component, outputs: &BTreeMap<String, Digest>) -> Result<Built> {
     let (store, steps) = (builder.store(), component.plain_steps());
     let mut patched = patch::apply_all(builder.fetcher, component, Probes::Answered(&BTreeSet::new()))?;
+    let licenses = output::licenses(&component.name, &patched.sources, &steps.output);
     let mut files = Tree::default();
     for input in &component.inputs {
         let inside_main = component.main_source.as_deref().and_then(|main| patterns::below(&input.place, main));
@@ -42,9 +44,14 @@ pub fn copy(builder: &Builder, component: &Component) -> Result<Built> {
             source.0.into_iter().map(|(path, entry)| (patterns::join(inside_main.unwrap_or(""), &path), entry)),
         );
     }
-    let output = output::shape(store, files, &steps.output, layout::ROOT)?;
-    output::check_files(store, &output, &steps.expect)
-        .map_err(|error| error.context(format!("{} failed", component.name)))?;
+    let mut output = output::shape(store, files, &steps.output, layout::ROOT)?;
+    let mut checked = output::check_files(store, &output, &steps.expect);
+    // An entry of a feed is someone else's root, and is tested as they made it.
+    if checked.is_ok() && !builder.resolved.toolchain.is_feed_entry {
+        output.0.extend(licenses.0);
+        checked = audit(store, &output, &output::merge(store, outputs)?, &steps.audit, layout::BASE);
+    }
+    checked.map_err(|error| error.context(format!("{} failed", component.name)))?;
     Ok(Built { output, patches: patched.records, provenance: Provenance::default() })
 }
 
@@ -64,6 +71,10 @@ pub struct Job<'a> {
     task: Task,
     steps: &'a Steps,
     patches: Vec<PatchRecord>,
+    dependencies: Tree,
+    licenses: Tree,
+    /// What a rebuild adds to the recipe's environment.
+    varied_env: Vec<(&'static str, String)>,
 }
 
 impl<'a> Job<'a> {
@@ -115,7 +126,7 @@ impl<'a> Job<'a> {
         log.translate(&site.localize(layout::WORK), store::utf8(&site.home)?);
         log.translate(&site.localize(layout::HOST), store::utf8(&builder.fetcher.host_folder(&builder.resolved.host))?);
         let task = Task::start(&component.name, "preparing");
-        Ok(Self { builder, workshop, component, site, log, task, steps: component.plain_steps(), patches: Vec::new() })
+        Ok(Self { builder, workshop, component, site, log, task, steps: component.plain_steps(), patches: Vec::new(), dependencies: Tree::default(), licenses: Tree::default(), varied_env: Vec::new() })
     }
 
     fn tree(&self) -> WorkTree<'_> {
@@ -125,7 +136,8 @@ impl<'a> Job<'a> {
     fn lay_out(&mut self, outputs: &BTreeMap<String, Digest>, purpose: Purpose) -> Result<()> {
         let (store, component) = (self.builder.store(), self.component);
         let root_method = if self.site.is_sandboxed() { Method::HardLink } else { Method::Copy };
-        self.tree().fill("root", &output::merge(store, outputs)?, root_method)?;
+        self.dependencies = output::merge(store, outputs)?;
+        self.tree().fill("root", &self.dependencies, root_method)?;
         self.tree().clear("tmp")?;
         cache::created(self.site.folder.join("build"))?;
 
@@ -137,6 +149,7 @@ impl<'a> Job<'a> {
         output::report(&failing.map(|probe| format!("the probe {probe} does not compile")).collect::<Vec<_>>())?;
 
         let mut patched = patch::apply_all(self.builder.fetcher, component, Probes::Answered(&compiling))?;
+        self.licenses = output::licenses(&component.name, &patched.sources, &self.steps.output);
         let mut sources = Tree::default();
         for input in &component.inputs {
             sources.graft(&input.place, patched.sources.remove(&input.source.name).unwrap_or_default());
@@ -157,11 +170,25 @@ impl<'a> Job<'a> {
         let lineage = Lineage::new(Digest::of_json(&configuration), &sources);
         if purpose == Purpose::Build || !self.tree().serves(&lineage)? {
             self.rescue_edits()?;
-            self.tree().adopt(lineage, purpose == Purpose::ByHand || self.builder.works_incrementally(component))?;
-            self.tree().fill("src", &sources, Method::Copy)?;
+            self.tree().adopt(lineage, purpose == Purpose::ByHand || self.builder.reuses_tree(component))?;
+            self.tree().fill("src", &sources, Method::CheckedCopy)?;
         }
         self.tree().fill("files", &files, Method::Copy)?;
         self.patches = patched.records;
+        self.builder.rebuild.map_or(Ok(()), |mode| self.vary(mode))
+    }
+
+    /// Gives the commands of a rebuild another date and, if it is to be cold, no compiler cache.
+    fn vary(&mut self, mode: Rebuild) -> Result<()> {
+        if mode == Rebuild::Cold {
+            self.varied_env.push(("CCACHE_DISABLE", "1".into()));
+        }
+        let Some(compiler) = self.component.c_command.as_deref().and_then(shlex::split) else { return Ok(()) };
+        let files = [("clock.c".into(), include_bytes!("clock.c").into())].into();
+        self.tree().fill("clock", &self.builder.store().add_texts(&files)?, Method::Copy)?;
+        let [source, library] = ["c", "so"].map(|ending| format!("{}/clock/clock.{ending}", layout::WORK));
+        self.run(&[compiler, vec!["-shared".into(), "-fPIC".into(), source, "-o".into(), library.clone()]].concat())?;
+        self.varied_env.push(("LD_PRELOAD", self.site.localize(&library)));
         Ok(())
     }
 
@@ -218,7 +245,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn command(&self, words: &[impl AsRef<str>]) -> Result<Command> {
-        self.site.command(words, &self.steps.configuration.env, &self.workshop.jobs.fifo)
+        Ok(self.site.command(words, &self.steps.configuration.env, &self.workshop.jobs.fifo)?.env(self.varied_env.clone()))
     }
 
     fn run(&mut self, words: &[String]) -> Result<()> {
@@ -239,7 +266,9 @@ impl<'a> Job<'a> {
 
     fn configure(&mut self) -> Result<()> {
         let steps = self.steps;
-        steps.configuration.before.iter().try_for_each(|words| self.run(words))?;
+        if self.tree().is_incremental()? || !self.tree().is_configured()? {
+            steps.configuration.before.iter().try_for_each(|words| self.run(words))?;
+        }
         if self.component.kind != Kind::Cmake {
             return Ok(());
         }
@@ -271,7 +300,7 @@ impl<'a> Job<'a> {
 
     pub fn build(&mut self) -> Result<Built> {
         let output = self.install().map_err(|error| self.explain(error));
-        if output.is_err() || self.builder.works_incrementally(self.component) {
+        if output.is_err() || self.builder.reuses_tree(self.component) {
             self.hand_over()?;
         }
         let provenance = Provenance {
@@ -288,8 +317,17 @@ impl<'a> Job<'a> {
         self.tree().clear("dest")?;
         self.configure()?;
         if self.component.kind == Kind::Cmake {
+            if self.builder.rebuild == Some(Rebuild::Incremental) {
+                // The tree's history may as well hold a build that failed.
+                let sources = self.tree().edit_some_sources()?;
+                self.ninja("building an edit", &steps.build).ok();
+                self.tree().fill("src", &sources, Method::Copy)?;
+            }
             self.ninja("building", &steps.build)?;
             self.ninja("installing", &steps.install)?;
+        }
+        if !steps.after.is_empty() {
+            self.tree().set_past_ninja()?;
         }
         steps.after.iter().try_for_each(|words| self.run(words))?;
         let (dest, root) = (self.site.folder.join("dest"), self.site.localize(layout::ROOT));
@@ -299,8 +337,10 @@ impl<'a> Job<'a> {
             bail!(Failure::failed(format!("it installed outside its prefix: /{}", progress::some_of(&strays))));
         }
         let installed = store.absorb(&dest.join(&root[1..]), |path| steps.output.keeps(path))?;
-        let output = output::shape(store, installed, &steps.output, &root)?;
+        let mut output = output::shape(store, installed, &steps.output, &root)?;
         output::check_files(store, &output, &steps.expect)?;
+        output.0.extend(self.licenses.0.clone());
+        audit(store, &output, &self.dependencies, &steps.audit, &self.site.localize(layout::BASE))?;
         Ok(output)
     }
 
@@ -317,7 +357,7 @@ impl<'a> Job<'a> {
 
     /// Deletes the tree, unless it is meant to be used again.
     pub fn finish(self) -> Result<()> {
-        if !self.builder.works_incrementally(self.component) {
+        if !self.builder.reuses_tree(self.component) {
             self.tree().clear("state")?;
             cache::remove(&self.site.folder)?;
             cache::remove(&self.site.home)?;

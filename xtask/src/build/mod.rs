@@ -1,6 +1,7 @@
 //! Brings the components of a resolved toolchain into the store. Planning goes component by component, since a key holds
 //! the outputs of the dependencies; whatever can fail without compiling is tried before the first compile.
 
+mod audit;
 mod compile_commands;
 pub mod component;
 mod diff;
@@ -9,6 +10,7 @@ pub mod log;
 pub mod output;
 pub mod patch;
 pub mod sandbox;
+pub mod sharing;
 pub mod worktree;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,12 +19,13 @@ use std::sync::{OnceLock, mpsc};
 use std::time::Instant;
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use self::component::Job;
 use self::jobs::{Budget, JobServer};
 use self::patch::Probes;
-use self::sandbox::Sandbox;
+use self::sandbox::{Identity, Sandbox};
+use self::sharing::Sharing;
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::fetch::Fetcher;
@@ -41,7 +44,22 @@ pub struct Builder<'a> {
     pub budget: Budget,
     pub use_sandbox: bool,
     pub keep_trees: bool,
+    /// Whether no tree is reused, not even that of a source which is being worked on.
+    pub starts_clean: bool,
+    pub rebuild: Option<Rebuild>,
+    pub sharing: Sharing<'a>,
     pub workshop: OnceLock<Workshop>,
+}
+
+/// How `verify` builds a second time.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Rebuild {
+    /// With no compiler cache
+    Cold,
+    /// With the compiler cache
+    Ccache,
+    /// In a tree that has built an edit to some sources first
+    Incremental,
 }
 
 /// What compiling needs, and a run with nothing to compile does without.
@@ -55,6 +73,7 @@ pub struct Workshop {
 pub enum Outcome {
     Built,
     Cached,
+    Pulled,
     Prebuilt,
 }
 
@@ -85,7 +104,7 @@ pub struct Survey {
 impl Finished {
     fn new(component: &Component, record: Record, outcome: Outcome) -> Self {
         let Record { digest, size, patches, provenance, manifest, .. } = record;
-        let is_new = outcome == Outcome::Built;
+        let is_new = outcome != Outcome::Cached;
         let outcome = if component.prebuilt { Outcome::Prebuilt } else { outcome };
         Self { name: component.name.clone(), key: manifest.key(), digest, outcome, is_new, size, patches, provenance }
     }
@@ -134,7 +153,7 @@ impl Builder<'_> {
     /// What was built in a reused tree is kept apart, and serves only runs that would reuse a tree themselves.
     fn stored(&self, component: &Component, manifest: &Manifest) -> Result<Option<Record>> {
         match self.store().record(manifest.key())? {
-            None if self.works_incrementally(component) => self.store().record(manifest.of_reused_tree().key()),
+            None if self.reuses_tree(component) => self.store().record(manifest.of_reused_tree().key()),
             clean => Ok(clean),
         }
     }
@@ -152,16 +171,32 @@ impl Builder<'_> {
         Ok(survey)
     }
 
+    /// What the store holds, once all of the wanted that the remote has is pulled.
+    pub fn gather(&self, wanted: &impl Fn(&Component) -> bool) -> Result<Done> {
+        let done = self.survey()?.done;
+        let pulled = self.pull(wanted, &done)?;
+        if pulled.is_empty() {
+            return Ok(done);
+        }
+        let mut done = self.survey()?.done;
+        for finished in done.values_mut().filter(|finished| pulled.contains(&finished.key)) {
+            finished.is_new = true;
+            finished.outcome = if finished.outcome == Outcome::Cached { Outcome::Pulled } else { finished.outcome };
+        }
+        Ok(done)
+    }
+
     /// Builds the wanted components that are not in the store. If one fails, the error's report lists the finished ones.
     pub fn build(&self, wanted: impl Fn(&Component) -> bool) -> Result<Done> {
-        let mut done = self.survey()?.done;
+        let mut done = self.gather(&wanted)?;
         let pending: Vec<&Component> = self
             .resolved
             .components
             .iter()
             .filter(|component| wanted(component) && !done.contains_key(&component.name))
             .collect();
-        let result = self.prepare(&pending).and_then(|()| self.schedule(pending, &mut done));
+        let for_here = Vec::from_iter(pending.iter().copied().filter(|component| !self.is_for_a_job(component)));
+        let result = self.prepare(&for_here).and_then(|()| self.schedule(pending, &mut done));
         self.store().remember_keys(
             &self.resolved.toolchain.name,
             done.values().map(|finished| (finished.name.clone(), finished.key)),
@@ -176,6 +211,10 @@ impl Builder<'_> {
 
     pub fn in_order<'d>(&self, done: &'d Done) -> Vec<&'d Finished> {
         self.resolved.components.iter().filter_map(|component| done.get(&component.name)).collect()
+    }
+
+    pub fn missing(&self, done: &Done) -> Vec<&str> {
+        self.resolved.components.iter().map(|component| component.name.as_str()).filter(|name| !done.contains_key(*name)).collect()
     }
 
     /// Fetches the sources, tries the patches and installs the tools.
@@ -201,13 +240,19 @@ impl Builder<'_> {
         if let Some(workshop) = self.workshop.get() {
             return Ok(workshop);
         }
-        let sandbox =
-            Sandbox::choose(&self.store().cache, self.fetcher.host_tools(&self.resolved.host)?, self.use_sandbox)?;
+        let identity = if self.rebuild.is_some() { Identity::OTHER } else { Identity::USUAL };
+        let sandbox = Sandbox::choose(&self.store().cache, self.fetcher.host_tools(&self.resolved.host)?, self.use_sandbox, identity)?;
         if let Sandbox::RealFolder { base, reason } = &sandbox {
             progress::note(format!("no sandbox ({reason}); components build one at a time in {}", base.display()));
         }
         let jobs = JobServer::start(self.budget.jobs)?;
         Ok(self.workshop.get_or_init(|| Workshop { sandbox, jobs }))
+    }
+
+    /// How many components may build on this machine at once.
+    pub fn most_at_once(&self) -> usize {
+        let has_one_folder = self.workshop.get().is_some_and(|workshop| matches!(workshop.sandbox, Sandbox::RealFolder { .. }));
+        if has_one_folder { 1 } else { self.budget.jobs }
     }
 
     /// Starts each component when its dependencies are done. After a failure it starts no more, and lets the others finish.
@@ -216,25 +261,21 @@ impl Builder<'_> {
             self.resolved.components.iter().filter(|other| other.all_depends.contains(&component.name)).count()
         };
         waiting.sort_by_key(|component| std::cmp::Reverse(dependants(component)));
-        let one_at_a_time =
-            self.workshop.get().is_some_and(|workshop| matches!(workshop.sandbox, Sandbox::RealFolder { .. }));
-        let most_running = if one_at_a_time { 1 } else { self.budget.jobs };
+        let most_running = self.sharing.launcher.map_or(self.most_at_once(), |launcher| launcher.slots);
         let (sender, results) = mpsc::channel();
         let (failed, mut first_error) = (AtomicBool::new(false), None);
         let mut running = BTreeSet::new();
         std::thread::scope(|scope| {
             loop {
                 while running.len() < most_running && first_error.is_none() {
-                    let ready = waiting
-                        .iter()
-                        .enumerate()
-                        .find_map(|(index, component)| Some((index, outputs_for(component, done)?)));
-                    let Some((index, outputs)) = ready else { break };
+                    let is_ready = |component: &&Component| component.all_depends.iter().all(|name| done.contains_key(name));
+                    let Some(index) = waiting.iter().position(is_ready) else { break };
+                    let below: Done = waiting[index].all_depends.iter().map(|name| (name.clone(), done[name].clone())).collect();
                     let (component, sender, failed) = (waiting.remove(index), sender.clone(), &failed);
                     running.insert(component.name.as_str());
                     scope.spawn(move || {
                         let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                            self.obtain(component, &outputs, failed)
+                            self.obtain(component, &below, failed)
                         }));
                         sender
                             .send((component, result.unwrap_or_else(|_| Err(anyhow::anyhow!("gfxforge crashed")))))
@@ -267,28 +308,50 @@ impl Builder<'_> {
         first_error.map_or(Ok(()), Err)
     }
 
-    /// Gives `None` if another component failed while this one waited for its turn.
-    fn obtain(
-        &self,
-        component: &Component,
-        outputs: &BTreeMap<String, Digest>,
-        failed: &AtomicBool,
-    ) -> Result<Option<Finished>> {
-        let (store, manifest) = (self.store(), self.manifest(component, outputs)?);
-        let _lock = store.cache.lock(&manifest.key().to_string(), &format!("building {}", component.name))?;
+    /// `below` has the component's dependencies. Gives `None` if another component failed while this one waited for its turn.
+    fn obtain(&self, component: &Component, below: &Done, failed: &AtomicBool) -> Result<Option<Finished>> {
+        let outputs = below.iter().map(|(name, finished)| (name.clone(), finished.digest)).collect();
+        let manifest = self.manifest(component, &outputs)?;
+        let (key, may_share) = (manifest.key(), sharing::flaw(component, below).is_none());
+        let is_for_a_job = may_share && self.is_for_a_job(component);
+        // The job takes this lock itself, and may well have our cache.
+        let _lock = (!is_for_a_job).then(|| self.store().cache.lock(&key.to_string(), &format!("building {}", component.name))).transpose()?;
         if let Some(record) = self.stored(component, &manifest)? {
             return Ok(Some(Finished::new(component, record, Outcome::Cached)));
         }
+        if let Some(record) = self.pull_one(component, key)? {
+            return Ok(Some(Finished::new(component, record, Outcome::Pulled)));
+        }
+        if is_for_a_job {
+            return Ok(Some(Finished::new(component, self.launch(component, key, below)?, Outcome::Built)));
+        }
+        if self.is_for_a_job(component) {
+            self.prepare(&[component])?;
+        }
+        let Some(record) = self.make(component, &outputs, || failed.load(Ordering::SeqCst))? else { return Ok(None) };
+        if let Some(remote) = self.sharing.remote.filter(|remote| self.sharing.pushes && remote.trouble().is_none())
+            && may_share
+            && record.provenance.flaw().is_none()
+        {
+            // At once, so that a later failure costs others nothing. Whoever asked tries again at the end, and reports.
+            remote.push(self.store(), &record, self.budget.jobs).ok();
+        }
+        Ok(Some(Finished::new(component, record, Outcome::Built)))
+    }
+
+    /// Builds a component here and stores it, unless `is_called_off` when its turn comes.
+    pub fn make(&self, component: &Component, outputs: &BTreeMap<String, Digest>, is_called_off: impl Fn() -> bool) -> Result<Option<Record>> {
+        let (store, manifest) = (self.store(), self.manifest(component, outputs)?);
         let workshop = (component.kind != Kind::Copy).then(|| self.workshop()).transpose()?;
         let _token = workshop.map(|workshop| workshop.jobs.acquire()).transpose()?;
-        if failed.load(Ordering::SeqCst) {
+        if is_called_off() {
             return Ok(None);
         }
         let started = Instant::now();
         let mut job = workshop.map(|workshop| Job::start(self, workshop, component, outputs)).transpose()?;
         let built = match &mut job {
             Some(job) => job.build()?,
-            None => component::copy(self, component)?,
+            None => component::copy(self, component, outputs)?,
         };
         let seconds = started.elapsed().as_secs_f64();
         let manifest = if built.provenance.incremental { manifest.of_reused_tree() } else { manifest };
@@ -297,22 +360,19 @@ impl Builder<'_> {
             digest: store.add_tree(&built.output)?,
             size: built.output.size(),
             patches: built.patches,
-            provenance: Provenance {
-                seconds,
-                local: component.inputs.iter().any(|input| input.source.is_local()),
-                ..built.provenance
-            },
+            provenance: Provenance { seconds, local: component.inputs.iter().any(|input| input.source.is_local()), ..built.provenance },
             manifest,
         };
         store.add_record(&record)?;
         job.map(Job::finish).transpose()?;
         progress::note(format!("{}: done in {}", component.name, progress::duration(seconds)));
-        Ok(Some(Finished::new(component, record, Outcome::Built)))
+        Ok(Some(record))
     }
 
     /// Whether the component's tree is kept and reused, because it is being worked on.
-    pub fn works_incrementally(&self, component: &Component) -> bool {
-        self.keep_trees || component.debug || component.inputs.iter().any(|input| input.source.is_being_worked_on())
+    pub fn reuses_tree(&self, component: &Component) -> bool {
+        let is_worked_on = self.keep_trees || component.debug || component.inputs.iter().any(|input| input.source.is_being_worked_on());
+        is_worked_on && !self.starts_clean
     }
 
     /// The component's build tree, if one was kept: the latest, should there be one with a sandbox and one without.

@@ -7,10 +7,13 @@ use object::{Object, ObjectSymbol};
 use regex::bytes::{NoExpand, Regex};
 
 use crate::error::Failure;
+use crate::fetch::conda;
 use crate::patterns;
 use crate::resolve::steps::{Expectations, OutputRules};
 use crate::store::Store;
 use crate::store::tree::{self, Entry, Node, Role, Tree};
+
+const LICENSES: &str = "share/licenses";
 
 impl OutputRules {
     pub fn keeps(&self, path: &str) -> bool {
@@ -68,6 +71,23 @@ pub fn shape(store: &Store, installed: Tree, rules: &OutputRules, root: &str) ->
     Ok(tree)
 }
 
+pub fn is_license(path: &str) -> bool {
+    patterns::below(path, LICENSES).is_some()
+}
+
+/// The licence texts among a component's sources, at their places in its output.
+pub fn licenses(component: &str, sources: &BTreeMap<String, Tree>, rules: &OutputRules) -> Tree {
+    let mut found = Tree::default();
+    for (source, tree) in sources {
+        let folder = if source == component { String::new() } else { format!("{source}/") };
+        for path in tree.0.keys().filter(|path| rules.licenses.matches(path)) {
+            let place = format!("{LICENSES}/{component}/{folder}{}", patterns::below(path, conda::LICENSES).unwrap_or(path));
+            found.0.extend(tree.file(path).map(|blob| (place, Entry { node: Node::File(blob), role: Role::Runtime })));
+        }
+    }
+    found
+}
+
 /// How a file of this kind refers to the folder that it is in.
 fn own_folder_variable(path: &str) -> Option<&'static str> {
     match path.rsplit_once('.')?.1 {
@@ -87,17 +107,10 @@ fn replace_in(store: &Store, entry: &mut Entry, from: &Regex, to: &str) -> Resul
 }
 
 pub fn check_files(store: &Store, output: &Tree, expect: &Expectations) -> Result<()> {
-    let is_folder = |path: String| output.0.keys().any(|inner| patterns::below(inner, &path).is_some());
-    let leads_somewhere = |path: &str| match &output.0[path].node {
-        Node::Link(target) => {
-            output.file(path).is_some() || tree::link_destination(path, target).is_some_and(is_folder)
-        }
-        Node::File(_) => true,
-    };
     let absent = expect
         .files
         .iter()
-        .filter(|pattern| !output.0.keys().any(|path| pattern.matches(path) && leads_somewhere(path)));
+        .filter(|pattern| !output.0.keys().any(|path| pattern.matches(path) && output.has(path)));
     let mut unmet: Vec<String> = absent.map(|pattern| format!("no file matches `{pattern}`")).collect();
     for (path, symbols) in &expect.symbols {
         let Some(blob) = output.file(path) else {
@@ -168,15 +181,13 @@ pub fn merge<'a>(
     for (name, digest) in outputs {
         let tree = store.tree(*digest)?;
         for (path, entry) in &tree.0 {
-            let first = merged.0.entry(path.clone()).or_insert_with(|| entry.clone());
-            if first.node != entry.node {
+            if merged.0.insert(path.clone(), entry.clone()).is_some() {
                 let owner = owners.iter().find(|(_, tree)| tree.0.contains_key(path)).map_or("", |(owner, _)| owner);
                 bail!(
-                    Failure::failed(format!("`{owner}` and `{name}` both install `{path}`, with different content"))
+                    Failure::failed(format!("`{owner}` and `{name}` both install `{path}`"))
                         .hint("drop one of them under `[output]` in its recipe")
                 );
             }
-            first.role = first.role.min(entry.role);
         }
         owners.push((name, tree));
     }

@@ -16,7 +16,7 @@ use crate::store::cache::{self, Cache, read_json, write_json};
 use crate::{layout, progress};
 
 /// All that a build sees of the machine.
-const GLIBC_LIBRARIES: [&str; 10] = [
+pub const GLIBC_LIBRARIES: [&str; 10] = [
     "libc.so.6",
     "libm.so.6",
     "libmvec.so.1",
@@ -32,9 +32,22 @@ const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 const JOB_FIFO: &str = "/run/jobs";
 const COMPILER_CACHE: &str = "/run/ccache";
 
+/// Who a sandboxed build is, and where.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    id: &'static str,
+    host: &'static str,
+}
+
+impl Identity {
+    pub const USUAL: Self = Self { id: "1000", host: "gfxforge" };
+    pub const OTHER: Self = Self { id: "4242", host: "another-host" };
+}
+
 pub enum Sandbox {
     Bubblewrap {
         host_tools: PathBuf,
+        identity: Identity,
     },
     /// `base` is the canonical folder unless that belongs to someone else.
     RealFolder {
@@ -44,10 +57,10 @@ pub enum Sandbox {
 }
 
 impl Sandbox {
-    pub fn choose(cache: &Cache, host_tools: PathBuf, allowed: bool) -> Result<Self> {
-        let trial = bubblewrap(&host_tools)?.args(["/bin/sh", "-c", ":"]);
+    pub fn choose(cache: &Cache, host_tools: PathBuf, allowed: bool, identity: Identity) -> Result<Self> {
+        let trial = bubblewrap(&host_tools, identity)?.args(["/bin/sh", "-c", ":"]);
         let reason = match allowed.then(|| trial.read()) {
-            Some(Ok(_)) => return Ok(Self::Bubblewrap { host_tools }),
+            Some(Ok(_)) => return Ok(Self::Bubblewrap { host_tools, identity }),
             Some(Err(error)) => error.to_string(),
             None => "it is turned off".into(),
         };
@@ -89,7 +102,7 @@ impl Sandbox {
                 folder: cache::created(home.clone())?,
                 home,
                 compiler_cache: cache.compiler_cache(),
-                _lock: lock,
+                lock,
             });
         };
         let lock = cache::lock(&base.join("lock"), &format!("building in {}", base.display()))?;
@@ -105,7 +118,7 @@ impl Sandbox {
         }
         write_json(&owner_file, &home)?;
         fs_err::rename(cache::created(home.clone())?, &folder)?;
-        Ok(Site { sandbox: self, folder, home, compiler_cache: cache.compiler_cache(), _lock: lock })
+        Ok(Site { sandbox: self, folder, home, compiler_cache: cache.compiler_cache(), lock })
     }
 }
 
@@ -119,18 +132,14 @@ fn is_own_folder(folder: &Path) -> bool {
 }
 
 /// The start of every sandboxed command: no network, and no files but glibc's and the host tools.
-fn bubblewrap(host_tools: &Path) -> Result<Command> {
+fn bubblewrap(host_tools: &Path, identity: Identity) -> Result<Command> {
     let mut command = Command::new([host_tools.join("bin/bwrap")])
         .args([
             "--unshare-all",
             "--unshare-user",
             "--die-with-parent",
             "--hostname",
-            "gfxforge",
-            "--uid",
-            "1000",
-            "--gid",
-            "1000",
+            identity.host, "--uid", identity.id, "--gid", identity.id,
         ])
         .args(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--ro-bind", LOADER, LOADER, "--ro-bind"])
         .args([host_tools, Path::new(layout::HOST)]);
@@ -153,7 +162,8 @@ pub struct Site<'a> {
     /// Where they are when no build runs.
     pub home: PathBuf,
     compiler_cache: PathBuf,
-    _lock: File,
+    /// Commands inherit it, so that if we are killed, the next build waits until they too have stopped writing.
+    lock: File,
 }
 
 impl Site<'_> {
@@ -180,8 +190,8 @@ impl Site<'_> {
     ) -> Result<Command> {
         let compiler_cache = cache::created(self.compiler_cache.clone())?;
         let (start, fifo, compiler_cache) = match self.sandbox {
-            Sandbox::Bubblewrap { host_tools } => {
-                let mut command = bubblewrap(host_tools)?;
+            Sandbox::Bubblewrap { host_tools, identity } => {
+                let mut command = bubblewrap(host_tools, *identity)?;
                 for (option, outside, inside) in [
                     ("--bind", self.folder.clone(), layout::WORK),
                     ("--ro-bind", self.folder.join("root"), layout::ROOT),
@@ -202,6 +212,7 @@ impl Site<'_> {
             ("DESTDIR", layout::DEST.into()),
         ];
         Ok(start
+            .inheriting(&self.lock)
             .args(words.iter().map(|word| self.localize(word.as_ref())))
             .env(fixed.map(|(name, value)| (name, self.localize(&value))))
             .env([("CCACHE_DIR", compiler_cache)])
@@ -216,5 +227,7 @@ impl Drop for Site<'_> {
             // If this fails, the next build to take the lock moves the tree home.
             std::fs::rename(&self.folder, &self.home).ok();
         }
+        // A daemon that a build left behind must not hold it.
+        self.lock.unlock().ok();
     }
 }

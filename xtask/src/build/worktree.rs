@@ -1,6 +1,7 @@
 //! A component's build tree: what is put into it, when it may be reused, and the edits that users make in it.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -42,6 +43,9 @@ struct State {
     incremental: bool,
     /// Whether the user has had a shell in it, and may have changed the cache entries.
     entered: bool,
+    /// Whether the commands that follow Ninja have begun.
+    #[serde(default)]
+    past_ninja: bool,
 }
 
 pub struct WorkTree<'a> {
@@ -81,14 +85,16 @@ impl<'a> WorkTree<'a> {
     /// Keeps the build folder if it may serve `lineage`, and otherwise empties it and the sources.
     pub fn adopt(&self, lineage: Lineage, may_be_incremental: bool) -> Result<()> {
         let state = match self.state().ok() {
-            Some(old) if old.lineage == lineage && !old.incremental => return Ok(()),
+            // Only Ninja knows which of its outputs are whole, so a build that stopped anywhere else starts again.
+            Some(old) if old.lineage == lineage && !old.incremental && old.configured && !old.past_ninja => return Ok(()),
             Some(old) if old.lineage.configuration == lineage.configuration && may_be_incremental => {
                 let configured = old.configured && !old.entered && old.lineage.project == lineage.project;
-                State { lineage, configured, incremental: true, entered: false }
+                State { lineage, configured, incremental: true, entered: false, past_ninja: false }
             }
             _ => {
+                cache::remove(&self.state_file())?;
                 ["build", "src", "home"].iter().try_for_each(|name| self.clear(name))?;
-                State { lineage, configured: false, incremental: false, entered: false }
+                State { lineage, configured: false, incremental: false, entered: false, past_ninja: false }
             }
         };
         write_json(&self.state_file(), &state)
@@ -108,6 +114,23 @@ impl<'a> WorkTree<'a> {
 
     pub fn set_configured(&self) -> Result<()> {
         write_json(&self.state_file(), &State { configured: true, ..self.state()? })
+    }
+
+    pub fn set_past_ninja(&self) -> Result<()> {
+        write_json(&self.state_file(), &State { past_ninja: true, ..self.state()? })
+    }
+
+    /// Adds a function to a few sources, spread over the tree, and gives the sources as they were.
+    pub fn edit_some_sources(&self) -> Result<Tree> {
+        const EDITED: usize = 8;
+        let sources = self.checkout("src")?.tree();
+        let is_compiled = |path: &&String| [".c", ".cc", ".cpp", ".cl", ".hip"].iter().any(|ending| path.ends_with(ending));
+        let paths = Vec::from_iter(sources.0.keys().filter(is_compiled).filter(|path| sources.0[*path].blob().is_some()));
+        for (index, path) in paths.iter().enumerate().step_by(paths.len().div_ceil(EDITED).max(1)) {
+            let mut file = fs_err::OpenOptions::new().append(true).open(self.folder.join("src").join(path))?;
+            writeln!(file, "\n__attribute__((used)) static int gfxforge_edit_{index}(void) {{ return {index}; }}")?;
+        }
+        Ok(sources)
     }
 
     /// Notes that someone may change the tree by hand, so that no clean build trusts its objects.

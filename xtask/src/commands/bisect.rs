@@ -23,6 +23,7 @@ use crate::load::suite::Harness;
 use crate::load::toolchain::Toolchain;
 use crate::process::{Command, find_program, quote};
 use crate::progress;
+use crate::resolve::brief::Whole;
 use crate::session::Session;
 use crate::store::list_files;
 use crate::testing::campaign;
@@ -102,11 +103,7 @@ enum Range<'a> {
 
 pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let (workspace, harness) = (&session.workspace, Harness::load(&session.workspace)?);
-    let pattern = options
-        .pattern
-        .as_deref()
-        .map(|pattern| regex::bytes::RegexBuilder::new(pattern).multi_line(true).crlf(true).build());
-    let pattern = pattern.transpose().map_err(|error| Failure::input(format!("`--match`: {error}")))?;
+    let pattern = options.pattern.as_deref().map(Trial::parse_pattern).transpose()?;
     let suites = options
         .suite
         .iter()
@@ -172,9 +169,9 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         () if options.build_fails => Test::BuildFails,
         () if options.command.is_empty() => Test::Suites {
             names: options.suite.clone(),
-            filter: options.filter.clone(),
+            filter: options.filter.as_ref().map(ToString::to_string),
             runner: options.runner.clone(),
-            sources: Box::new(pins),
+            sources: Box::new(Whole(pins)),
         },
         () => Test::Command(options.command.clone()),
     };

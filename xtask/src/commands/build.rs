@@ -31,6 +31,9 @@ pub struct Options {
     /// Assemble the root in this folder [default: one under the cache's roots/]
     #[arg(long, value_name = "DIR")]
     prefix: Option<PathBuf>,
+    /// Push what the remote lacks
+    #[arg(long, conflicts_with_all = ["target", "dry_run"])]
+    push: bool,
     /// Say what would be downloaded and built, and do neither
     #[arg(long)]
     dry_run: bool,
@@ -41,7 +44,9 @@ pub struct Options {
 pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let ninja_targets = parse_targets(&options.target)?;
     let only: Vec<String> = options.only.iter().chain(ninja_targets.keys()).cloned().collect();
-    let chosen = session.choose(&Choice { only_looking: options.dry_run, ..options.choice.clone() }, &only)?;
+    let destination = options.push.then(|| session.require_remote()).transpose()?;
+    let mut chosen = session.choose(&Choice { only_looking: options.dry_run, ..options.choice.clone() }, &only)?;
+    chosen.pushes = options.push;
     let builder = session.builder(&chosen);
     if !ninja_targets.is_empty() && !options.dry_run {
         return build_targets(&builder, &ninja_targets);
@@ -66,8 +71,11 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let components = builder.in_order(&done);
     let mut text = progress::table(&components.iter().map(|finished| summary_row(finished)).collect::<Vec<_>>());
     if !usage.checks.is_empty() {
-        text += &format!("\nChecks passed: {}.\n", usage.checks.len());
+        let place = if root.was_checked_elsewhere { " where it was pushed from" } else { "" };
+        text += &format!("\nChecks passed{place}: {}.\n", usage.checks.len());
     }
+    let pushed = destination.map(|remote| super::cache::push_all(&builder, remote, &done, Some(&usage))).transpose()?;
+    text.extend(pushed.as_ref().map(|pushed| format!("\n{}", pushed.text)));
     let mut databases = BTreeMap::new();
     for component in chosen
         .resolved
@@ -89,14 +97,16 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let json = json!({
         "toolchain": chosen.resolved.toolchain.name, "arch": targets, "prefix": root.prefix, "digest": root.digest,
         "components": components, "checks": checks, "compile-commands": databases,
+        "checked-elsewhere": root.was_checked_elsewhere, "push": pushed.map(|pushed| pushed.json),
     });
     Ok(Answer::new(text, json))
 }
 
-fn summary_row(finished: &Finished) -> Vec<String> {
+pub fn summary_row(finished: &Finished) -> Vec<String> {
     let outcome = match finished.outcome {
         Outcome::Built => format!("built in {}", progress::duration(finished.provenance.seconds)),
         Outcome::Cached => "cached".into(),
+        Outcome::Pulled => "pulled".into(),
         Outcome::Prebuilt => "prebuilt".into(),
     };
     let patches = finished.patches.iter().map(|patch| format!("{} ({})", patch.name, patch.outcome));
@@ -147,6 +157,7 @@ fn build_targets(builder: &Builder, targets: &BTreeMap<String, Vec<String>>) -> 
 
 fn rehearse(builder: &Builder, prefix: PathBuf) -> Result<Answer> {
     let (survey, fetcher) = (builder.survey()?, builder.fetcher);
+    let offers = builder.offers(&|_| true, &survey.done)?;
     let (mut rows, mut components, mut downloads) = (Vec::new(), Vec::new(), BTreeMap::new());
     let mut needs_tools = false;
     for component in &builder.resolved.components {
@@ -154,6 +165,11 @@ fn rehearse(builder: &Builder, prefix: PathBuf) -> Result<Answer> {
         if let Some(finished) = survey.done.get(name) {
             rows.push(summary_row(finished));
             components.push(json!(finished));
+            continue;
+        }
+        if let Some(record) = offers.iter().map(|offer| &offer.record).find(|record| record.component == *name) {
+            rows.push(vec![name.clone(), "would pull".into(), HumanBytes(record.size).to_string()]);
+            components.push(json!({"name": name, "key": record.manifest.key(), "digest": record.digest, "outcome": "pending", "patches": record.patches, "in-remote": true}));
             continue;
         }
         let plan = match key {

@@ -6,7 +6,10 @@ pub mod cache;
 mod doctor;
 pub mod env;
 pub mod explain;
+pub mod export;
 pub mod fetch;
+pub mod image;
+pub mod job;
 pub mod list;
 pub mod patch;
 pub mod probe;
@@ -15,6 +18,7 @@ pub mod shell;
 pub mod show;
 pub mod test;
 pub mod update;
+pub mod verify;
 pub mod why;
 
 use anyhow::Result;
@@ -58,6 +62,10 @@ pub fn run(cli: Cli, users_umask: rustix::fs::Mode) -> Result<Answer> {
         Verb::Shell(options) => shell::run(&session()?, options),
         Verb::Patch(options) => patch::run(&session()?, options),
         Verb::Explain(options) => explain::run(options),
+        Verb::Image(options) => image::run(&session()?, options),
+        Verb::Export(options) => export::run(&session()?, options),
+        Verb::Verify(options) => verify::run(&session()?, options),
+        Verb::Job { kind } => job::run(&session()?, *kind),
         Verb::Doctor => doctor::run(&session()?),
         Verb::CmakeProject { project, out_dir, ninja } => {
             crate::assemble::check::build_like_a_build_script(project, out_dir, ninja)

@@ -9,6 +9,7 @@ use super::Answer;
 use crate::build::patch::{self, Probes};
 use crate::cli::Choice;
 use crate::error::Failure;
+use crate::load::profile::{self, Profile};
 use crate::load::toolchain::{Host, Toolchain};
 use crate::progress;
 use crate::session::Session;
@@ -16,7 +17,7 @@ use crate::store::PatchOutcome;
 use crate::store::cache::write_atomically;
 use crate::update::pin_file::PinFile;
 use crate::update::therock::Manifest;
-use crate::update::{Update, host};
+use crate::update::{Update, debian, host};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,6 +33,9 @@ pub struct Options {
     /// Write a new toolchain, on top of the chosen one, with the commits of a TheRock nightly's manifest
     #[arg(long, value_name = "FILE", requires = "output", conflicts_with_all = ["sources", "date", "release"])]
     manifest: Option<PathBuf>,
+    /// Pin the packages of this image profile's base again
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["sources", "date", "release", "manifest", "toolchain", "rocm", "host"])]
+    profile: Option<String>,
     /// Write this new file, and leave the chosen one as it is
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -52,6 +56,12 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let (workspace, choice) = (&session.workspace, &options.choice);
     if let Some(file) = options.output.as_ref().filter(|file| file.exists()) {
         bail!(Failure::input(format!("{} already exists", file.display())));
+    }
+    if let Some(name) = &options.profile {
+        let (written, path) = (Profile::load(workspace, name)?, format!("{}/{name}.toml", profile::FOLDER));
+        let (destination, mut file) = (destination(session, options, &path)?, PinFile::parse(workspace.text(&path)?)?);
+        debian::solve_again(&session.fetcher, &written.base, &mut file)?;
+        return conclude(options, destination, &file, Vec::new());
     }
     if let (Some(name), None, None) = (&choice.host, &choice.toolchain, &choice.rocm) {
         let lock = Host::load(workspace, &name.as_str().into())?;

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use rattler::install::{InstallOptions, PythonInfo, link_package_sync};
-use rattler_conda_types::package::{IndexJson, PackageFile};
+use rattler_conda_types::package::{CondaArchiveType, IndexJson, PackageFile};
 use rattler_conda_types::prefix::Prefix;
 use rattler_conda_types::{
     Channel, ChannelConfig, GenericVirtualPackage, MatchSpec, Matches, ParseStrictness, RepoDataRecord, Subdir,
 };
 use rattler_package_streaming::fs::{extract_conda, extract_tar_bz2};
+use rattler_package_streaming::seek::read_package_file_content;
 use rattler_repodata_gateway::{Gateway, RepoData};
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
 use rayon::prelude::*;
@@ -21,6 +22,9 @@ use crate::error::Failure;
 use crate::load::document::Text;
 use crate::load::toolchain::CondaPackage;
 use crate::store::cache::{self, Cache};
+
+/// Where a conda source has each package's licence texts, in a folder of the package's name.
+pub const LICENSES: &str = "info/licenses";
 
 pub fn channel_url(name: &str) -> String {
     format!("{}{name}", ChannelConfig::default_with_root_dir(PathBuf::new()).channel_alias)
@@ -79,6 +83,14 @@ pub fn solve(fetcher: &Fetcher, specs: &[Text]) -> Result<(Vec<CondaPackage>, u6
     ))
 }
 
+/// The names of the packages that a downloaded one needs.
+pub fn dependencies(file: &Path, package: &CondaPackage) -> Result<Vec<String>> {
+    let kind = if package.file.ends_with(".conda") { CondaArchiveType::Conda } else { CondaArchiveType::TarBz2 };
+    let text = read_package_file_content(fs_err::File::open(file)?, kind, IndexJson::package_path())?;
+    let specs = IndexJson::from_str(str::from_utf8(&text)?)?.depends;
+    Ok(specs.iter().filter_map(|spec| Some(spec.split([' ', '=', '<', '>', '[']).next()?.to_owned())).collect())
+}
+
 /// Installs downloaded packages into `folder`, rewritten to work at `prefix`. No script of theirs is run.
 pub fn install(cache: &Cache, packages: &[CondaPackage], folder: &Path, prefix: &Path) -> Result<()> {
     let scratch = cache.scratch_folder()?;
@@ -103,7 +115,7 @@ pub fn install(cache: &Cache, packages: &[CondaPackage], folder: &Path, prefix: 
         .transpose()?;
     let (target, claimed_paths) = (Prefix::create(folder)?, Arc::default());
     // In the lock's order, so that the same package wins wherever two have the same file.
-    for (package, (unpacked, _)) in packages.iter().zip(&extracted) {
+    for (package, (unpacked, index)) in packages.iter().zip(&extracted) {
         let options = InstallOptions {
             target_prefix: Some(prefix.to_owned()),
             platform: Some(Subdir::Linux64),
@@ -113,6 +125,12 @@ pub fn install(cache: &Cache, packages: &[CondaPackage], folder: &Path, prefix: 
         };
         link_package_sync(unpacked, &target, Arc::clone(&claimed_paths), options)
             .with_context(|| format!("cannot install {}", package.file))?;
+        let (texts, place) = (unpacked.join(LICENSES), folder.join(LICENSES).join(index.name.as_normalized()));
+        if texts.is_dir() && !place.exists() {
+            for name in crate::store::list_files(&texts)? {
+                cache::with_parent(&place.join(&name), || fs_err::copy(texts.join(&name), place.join(&name)))?;
+            }
+        }
     }
     ["__clobbers__", "conda-meta", "CACHEDIR.TAG"].iter().try_for_each(|name| Ok(cache::remove(&folder.join(name))?))
 }

@@ -9,7 +9,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::blocking::{Client, ClientBuilder, RequestBuilder, Response};
 use reqwest::{StatusCode, header};
 use url::Url;
 
@@ -20,7 +20,7 @@ use crate::store::cache::{self, Cache};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// GitHub makes an archive when it is asked for, and can be silent this long over one of LLVM.
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Tries in a row that bring no new bytes.
 const MOST_TRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -85,7 +85,7 @@ impl fmt::Display for Unavailable {
 
 impl std::error::Error for Unavailable {}
 
-pub(super) enum Setback {
+pub enum Setback {
     /// Worth another try, perhaps after the pause that the server asked for.
     Passing(String, Option<Duration>),
     Gone(StatusCode),
@@ -242,12 +242,7 @@ impl Downloader {
         if let Some(reason) = unreachable().get(&server) {
             return Err(Setback::Final(reason.clone()));
         }
-        let client = self.client.get_or_init(|| {
-            let builder = Client::builder().user_agent(concat!("gfxforge/", env!("CARGO_PKG_VERSION")));
-            // The pin is of the bytes as they are stored, even if a server labels a .tar.gz as gzip-encoded.
-            let builder = builder.no_gzip().no_zstd().no_brotli().no_deflate();
-            builder.connect_timeout(CONNECT_TIMEOUT).timeout(STALL_TIMEOUT).build().map_err(root_cause)
-        });
+        let client = self.client.get_or_init(|| client_builder().build().map_err(root_cause));
         let request = client.as_ref().map_err(|reason| Setback::Final(reason.clone()))?.get(url.clone());
         adapt(request).send().map_err(|error| {
             if !error.is_connect() {
@@ -261,6 +256,12 @@ impl Downloader {
             Setback::Final(reason)
         })
     }
+}
+
+pub fn client_builder() -> ClientBuilder {
+    let builder = Client::builder().user_agent(concat!("gfxforge/", env!("CARGO_PKG_VERSION")));
+    // A pin is of the bytes as they are stored, even if a server labels a .tar.gz as gzip-encoded.
+    builder.no_gzip().no_zstd().no_brotli().no_deflate().connect_timeout(CONNECT_TIMEOUT).timeout(STALL_TIMEOUT)
 }
 
 fn first_that_serves(urls: &[String], partial: &Path, get: impl Fn(&str) -> Result<(), Setback>) -> Result<()> {
@@ -282,7 +283,7 @@ fn first_that_serves(urls: &[String], partial: &Path, get: impl Fn(&str) -> Resu
 }
 
 /// Tries again after passing setbacks, for as long as `progress` keeps growing and a few times more.
-pub(super) fn with_retries<T>(
+pub fn with_retries<T>(
     mut attempt: impl FnMut() -> Result<T, Setback>,
     progress: impl Fn() -> u64,
 ) -> Result<T, Setback> {
@@ -302,7 +303,7 @@ pub(super) fn with_retries<T>(
 }
 
 /// What a status other than success means.
-pub(super) fn refusal(response: &Response) -> Setback {
+pub fn refusal(response: &Response) -> Setback {
     let status = response.status();
     let pause = response
         .headers()
@@ -317,6 +318,6 @@ pub(super) fn refusal(response: &Response) -> Setback {
     }
 }
 
-fn root_cause(error: impl std::error::Error + Send + Sync + 'static) -> String {
+pub fn root_cause(error: impl std::error::Error + Send + Sync + 'static) -> String {
     anyhow!(error).root_cause().to_string()
 }

@@ -44,21 +44,28 @@ impl Mirrors {
 
     pub fn of_archive(&self, archive: &Archive) -> Vec<String> {
         let mut urls = self.by_hash(archive.sha256);
-        if let Some(DebianFile { package, file, .. }) = &archive.debian {
+        let in_pool = |pool: &str, DebianFile { package, file, .. }: &DebianFile| {
             let initial: String = package.chars().take(if package.starts_with("lib") { 4 } else { 1 }).collect();
-            let mirrors = self.named(DEBIAN).unwrap_or_else(|| self.apt.get_or_init(apt_mirrors));
-            urls.extend(mirrors.iter().map(|mirror| {
-                let pool = if mirror.contains("security") { "pool/updates/main" } else { "pool/main" };
-                under(mirror, &format!("{pool}/{initial}/{package}/{file}"))
-            }));
+            format!("{pool}/{initial}/{package}/{file}")
+        };
+        if let Some(debian) = &archive.debian {
+            let pool = |mirror: &str| if mirror.contains("security") { "pool/updates/main" } else { "pool/main" };
+            urls.extend(self.debian().iter().map(|mirror| under(mirror, &in_pool(pool(mirror), debian))));
         }
         urls.extend(archive.urls.iter().flat_map(|url| self.rewritten(url)));
-        if let Some(sha1) = archive.debian.as_ref().and_then(|debian| debian.sha1.as_ref()) {
+        let snapshot = archive.debian.as_ref().and_then(|debian| {
+            let by_time = debian.snapshot.as_ref().map(|time| in_pool(&format!("archive/debian/{time}/pool/main"), debian));
+            debian.sha1.as_ref().map(|sha1| format!("file/{}", sha1.to_lowercase())).or(by_time)
+        });
+        if let Some(path) = snapshot {
             let default = [DEFAULT_SNAPSHOT.to_owned()];
-            let mirrors = self.named(DEBIAN_SNAPSHOT).unwrap_or(&default);
-            urls.extend(mirrors.iter().map(|mirror| under(mirror, &format!("file/{}", sha1.to_lowercase()))));
+            urls.extend(self.named(DEBIAN_SNAPSHOT).unwrap_or(&default).iter().map(|mirror| under(mirror, &path)));
         }
         urls
+    }
+
+    pub fn debian(&self) -> &[String] {
+        self.named(DEBIAN).unwrap_or_else(|| self.apt.get_or_init(apt_mirrors))
     }
 
     pub fn of_conda_package(&self, package: &CondaPackage) -> Vec<String> {

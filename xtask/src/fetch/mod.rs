@@ -9,7 +9,7 @@ pub mod mirrors;
 mod page;
 pub mod repository;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -30,6 +30,7 @@ use crate::store::tree::Tree;
 use crate::{layout, parallel};
 
 pub const PARALLEL_DOWNLOADS: usize = 8;
+const MOST_SOURCES_SHOWN: usize = 24;
 /// Libraries look for data under their prefix, and the machine's own copy is the only one with a fixed place.
 const CONDA_SOURCE_PREFIX: &str = "/usr";
 
@@ -136,8 +137,10 @@ impl Fetcher {
             by_origin.entry(need.source.origin.pin()).or_default().push(need);
         }
         self.download(by_origin.values().flat_map(|needs| self.missing_files(needs[0].source)).collect())?;
+        // An image's base has a hundred packages, which would bury all other messages.
+        let crowd = (by_origin.len() > MOST_SOURCES_SHOWN).then(|| Task::start("sources", &format!("unpacking {}", by_origin.len())));
         let failures = parallel::map(&Vec::from_iter(by_origin.into_values()), PARALLEL_DOWNLOADS, |needs| {
-            Some((needs[0].source, self.unpack(needs).err()?))
+            Some((needs[0].source, self.unpack(needs, crowd.is_none()).err()?))
         });
         let mut unreachable = Vec::new();
         for (source, error) in failures.into_iter().flatten() {
@@ -149,7 +152,7 @@ impl Fetcher {
         self.report_missing(unreachable)
     }
 
-    fn unpack(&self, needs: &[&Need]) -> Result<()> {
+    fn unpack(&self, needs: &[&Need], is_shown: bool) -> Result<()> {
         let source = needs[0].source;
         let _lock = self
             .store
@@ -158,8 +161,8 @@ impl Fetcher {
         if needs.iter().all(|need| self.is_unpacked(need)) {
             return Ok(());
         }
-        let _task =
-            Task::start(&source.name, if matches!(source.origin, Origin::Git(_)) { "fetching" } else { "unpacking" });
+        let stage = if matches!(source.origin, Origin::Git(_)) { "fetching" } else { "unpacking" };
+        let _task = is_shown.then(|| Task::start(&source.name, stage));
         let wanted = |path: &str| needs.iter().any(|need| need.part.place(path).is_some());
         let files_of = |commit| {
             repository::unpack(self, commit, &wanted, &|folder| needs.iter().all(|need| need.part.rules_out(folder)))
@@ -179,7 +182,11 @@ impl Fetcher {
             Origin::Folder(_) => unreachable!("folders are read when they are used"),
         };
         for need in needs {
-            let tree = whole.part(&need.part);
+            let mut tree = whole.part(&need.part);
+            if matches!(source.origin, Origin::Conda(_)) && need.part.paths.is_empty() {
+                // They are no part of what the packages install, so only a recipe that names them gets them.
+                tree.graft(conda::LICENSES, Tree::default());
+            }
             write_json(&self.index_file(need), &self.store.add_tree(&tree)?)?;
             self.remember(need, tree);
         }
@@ -263,6 +270,25 @@ impl Fetcher {
 
     pub fn host_folder(&self, host: &Host) -> PathBuf {
         self.store.cache.internal(patterns::join("hosts", &host.digest().short()))
+    }
+
+    /// A folder with at least these packages of the host tools. The others, a compiler among them, are not fetched for it.
+    pub fn some_host_tools(&self, host: &Host, names: &[&str]) -> Result<PathBuf> {
+        if self.host_folder(host).exists() {
+            return Ok(self.host_folder(host));
+        }
+        let mut wanted: BTreeSet<String> = names.iter().map(|&name| name.to_owned()).collect();
+        loop {
+            let (known, mut packages) = (wanted.len(), host.packages.clone());
+            packages.retain(|package| wanted.contains(package.name()));
+            self.download(self.missing_packages(&packages))?;
+            for package in &packages {
+                wanted.extend(conda::dependencies(&self.verified(package.sha256)?, package)?);
+            }
+            if wanted.len() == known {
+                return self.host_tools(&Host { packages, ..host.clone() });
+            }
+        }
     }
 
     /// Installs the host tools, if they are not there yet, and says where they are.

@@ -16,6 +16,7 @@ pub struct Config {
     pub arch: Option<Setting>,
     pub budget: Option<Text>,
     pub sandbox: Option<bool>,
+    pub remote: Option<Text>,
     /// Replacements for `debian`, `conda-forge` or the start of a URL, and `downloads`, which serve files by hash.
     pub mirrors: BTreeMap<Text, Setting>,
 }
@@ -31,6 +32,7 @@ impl Config {
                 if name.ends_with(".toml") { Text::from(&*name.path_from_its_file().to_string_lossy()) } else { name }
             };
             config.toolchain = later.toolchain.map(located).or(config.toolchain);
+            config.remote = later.remote.or(config.remote);
             config.budget = later.budget.or(config.budget);
             config.arch = later.arch.or(config.arch);
             config.sandbox = later.sandbox.or(config.sandbox);

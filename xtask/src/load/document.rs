@@ -70,9 +70,14 @@ impl Text {
         &self.value
     }
 
-    fn placed(value: String, span: std::ops::Range<usize>) -> Self {
-        Self { value, place: CURRENT_FILE.with_borrow(|file| file.clone().map(|file| Place { file, span })) }
-    }
+}
+
+/// A value and its place. What one gfxforge hands to another is in no file, and has none.
+fn placed<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<(T, Option<Place>), D::Error> {
+    let Some(file) = CURRENT_FILE.with_borrow(Clone::clone) else { return Ok((T::deserialize(deserializer)?, None)) };
+    let spanned = Spanned::<T>::deserialize(deserializer)?;
+    let place = Place { file, span: spanned.span() };
+    Ok((spanned.into_inner(), Some(place)))
 }
 
 impl From<&str> for Text {
@@ -135,9 +140,7 @@ impl Serialize for Text {
 
 impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let spanned = Spanned::<String>::deserialize(deserializer)?;
-        let span = spanned.span();
-        Ok(Self::placed(spanned.into_inner(), span))
+        placed(deserializer).map(|(value, place)| Self { value, place })
     }
 }
 
@@ -203,11 +206,18 @@ impl<'de> Deserialize<'de> for WrittenSetting {
 
 impl<'de> Deserialize<'de> for Setting {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let spanned = Spanned::<WrittenSetting>::deserialize(deserializer)?;
-        let span = spanned.span();
-        Ok(match spanned.into_inner() {
-            WrittenSetting::One(value) => Self { items: vec![Text::placed(value, span)], appends: false },
-            WrittenSetting::List(items) => Self { items, appends: true },
+        Ok(match placed(deserializer)? {
+            (WrittenSetting::One(value), place) => Self { items: vec![Text { value, place }], appends: false },
+            (WrittenSetting::List(items), _) => Self { items, appends: true },
         })
+    }
+}
+
+impl Serialize for Setting {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.items[..] {
+            [one] if !self.appends => one.serialize(serializer),
+            items => items.serialize(serializer),
+        }
     }
 }

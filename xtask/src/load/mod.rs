@@ -3,6 +3,7 @@
 pub mod config;
 pub mod document;
 pub mod feed;
+pub mod profile;
 pub mod recipe;
 pub mod suite;
 pub mod toolchain;

@@ -100,6 +100,7 @@ conditional_table! {
         patch: Vec<Patch>,
         output: Output,
         expect: Expect,
+        audit: Audit,
         #[serde(rename = "use")]
         usage: Usage,
         check: Vec<Check>,
@@ -108,6 +109,7 @@ conditional_table! {
 }
 
 conditional_table! {
+    #[derive(Serialize)]
     Patch {
         file: Option<Text>,
         archive: Option<Text>,
@@ -178,6 +180,14 @@ pub struct Output {
     pub link: BTreeMap<Text, Text>,
     pub runtime: Vec<Text>,
     pub build_only: Vec<Text>,
+    pub licenses: Vec<Text>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Audit {
+    pub exempt: Vec<Text>,
+    pub libraries: Vec<Text>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -277,6 +287,7 @@ impl Recipe {
         merge_fields!(self, later, extend: commands.before, commands.after, expect.files, expect.compiles, usage.path);
         merge_fields!(self, later, extend: usage.write, output.keep, output.drop, output.moves, output.replace);
         merge_fields!(self, later, extend: output.write, output.link, output.runtime, output.build_only);
+        merge_fields!(self, later, extend: output.licenses, audit.exempt, audit.libraries);
         if let Some(targets) = later.targets {
             self.targets.get_or_insert_default().extend(targets);
         }

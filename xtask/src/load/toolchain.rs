@@ -16,7 +16,7 @@ use crate::error::Failure;
 /// The one file in toolchains/ that is not a toolchain.
 const CATALOGUE: &str = "targets";
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Toolchain {
     #[serde(skip)]
@@ -46,7 +46,7 @@ pub enum Maturity {
     Planned,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Variant {
     pub description: Text,
@@ -55,7 +55,7 @@ pub struct Variant {
     pub offer_for: Vec<Text>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Prebuilt {
     pub recipe: Option<Text>,
@@ -63,7 +63,7 @@ pub struct Prebuilt {
     pub refuse: Option<Text>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Source {
     pub version: Option<Text>,
@@ -94,19 +94,21 @@ pub struct Source {
 }
 
 /// Where `update` reads the version of a new commit.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct VersionFrom {
     pub file: Text,
     pub pattern: Text,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct DebianFile {
     pub package: Text,
     pub file: Text,
     pub sha1: Option<Text>,
+    /// A moment at which the archive had the file, as `YYYYMMDDThhmmssZ`.
+    pub snapshot: Option<Text>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -125,6 +127,17 @@ pub struct Host {
     pub specs: Vec<Text>,
     pub packages: Vec<CondaPackage>,
     pub vars: Settings,
+}
+
+impl CondaPackage {
+    pub fn file_name(&self) -> &str {
+        self.file.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The file is `SUBDIR/NAME-VERSION-BUILD.conda`.
+    pub fn name(&self) -> &str {
+        self.file_name().rsplitn(3, '-').last().unwrap_or_default()
+    }
 }
 
 impl Host {

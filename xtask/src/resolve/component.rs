@@ -32,6 +32,8 @@ pub struct Component {
     pub patches: Vec<Patch>,
     pub probes: Files,
     pub probe_command: String,
+    /// The command that compiles and links C, if the host tools have one.
+    pub c_command: Option<String>,
     /// The steps for each set of probes that may compile. Most recipes have just the empty set.
     pub alternatives: BTreeMap<BTreeSet<String>, Steps>,
     /// The merged recipe, for the parts that do not concern the build.
@@ -151,6 +153,8 @@ impl Resolver<'_> {
         let probe_command =
             if probes.is_empty() { String::new() } else { scope(&recipe.vars).text(&"${probe}".into())? };
 
+        let c_command = scope(&recipe.vars).text(&"${cc} ${host-flags} ${host-link-flags}".into()).ok();
+
         let kind = recipe.kind.unwrap_or_default();
         if kind == Kind::Copy && !probes.is_empty() {
             bail!(name.error(format!("`{name}` only copies files, so it cannot compile a probe")));
@@ -180,6 +184,7 @@ impl Resolver<'_> {
             patches,
             probes,
             probe_command,
+            c_command,
             alternatives,
             recipe,
         })

@@ -1,5 +1,6 @@
 //! From a toolchain and the user's choices to a closed set of components. Nothing is fetched, run or written here.
 
+pub mod brief;
 pub mod component;
 pub mod conditions;
 pub mod patches;
@@ -11,6 +12,7 @@ pub mod usage;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
 
 use self::component::Component;
 use self::conditions::{Judge, Mode};
@@ -25,7 +27,7 @@ use crate::load::workspace::Workspace;
 pub const DEFAULT_HOST: &str = "clang";
 
 /// What the command line adds to a toolchain.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Request {
     pub targets: Vec<Target>,
     pub variants: Vec<String>,
@@ -40,6 +42,7 @@ pub struct Request {
 
 pub struct Resolved {
     pub toolchain: Toolchain,
+    pub request: Request,
     pub host: Host,
     pub targets: Vec<Target>,
     pub variants: BTreeSet<String>,
@@ -111,7 +114,7 @@ pub fn resolve(workspace: &Workspace, toolchain: Toolchain, request: &Request) -
     }
     let Resolver { host, sources, variants, listed, .. } = resolver;
     let resolved =
-        Resolved { toolchain, host, targets: request.targets.clone(), variants, listed, sources, components };
+        Resolved { toolchain, request: request.clone(), host, targets: request.targets.clone(), variants, listed, sources, components };
     check_request_has_effect(&resolved, request)?;
     Ok(resolved)
 }

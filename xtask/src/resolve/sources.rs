@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::load::document::Text;
@@ -29,7 +30,7 @@ pub struct Source {
     pub overridden: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Origin {
     Archive(Archive),
     Conda(Vec<CondaPackage>),
@@ -39,7 +40,7 @@ pub enum Origin {
     Folder(PathBuf),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Archive {
     pub sha256: Digest,
     pub urls: Vec<String>,
@@ -47,7 +48,7 @@ pub struct Archive {
     pub first_use_pin: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Commit {
     pub url: String,
     pub hash: String,
@@ -106,7 +107,7 @@ impl Origin {
 }
 
 /// What `--source` puts in the place of a pin.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Override {
     /// It is the top of the source, even of one that is a part of another.
     Folder(PathBuf),

@@ -1,4 +1,4 @@
-//! What a build does, with every name substituted. All of it enters the component's key.
+//! What a build does, with every name substituted. All of it but the audit enters the component's key.
 
 use std::collections::BTreeMap;
 
@@ -23,6 +23,9 @@ pub struct Steps {
     pub after: Vec<Vec<String>>,
     pub output: OutputRules,
     pub expect: Expectations,
+    /// It decides only whether an output is accepted, never its bytes.
+    #[serde(skip)]
+    pub audit: AuditRules,
     #[serde(rename = "file", serialize_with = "by_digest")]
     pub files: Files,
 }
@@ -48,6 +51,7 @@ pub struct OutputRules {
     pub link: BTreeMap<String, String>,
     pub runtime: Patterns,
     pub build_only: Patterns,
+    pub licenses: Patterns,
 }
 
 #[derive(Serialize)]
@@ -65,6 +69,12 @@ pub struct Expectations {
     pub compiles: Vec<String>,
 }
 
+#[derive(Default)]
+pub struct AuditRules {
+    pub exempt: Patterns,
+    pub libraries: Vec<String>,
+}
+
 fn by_digest<S: Serializer>(files: &Files, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(files.iter().map(|(path, bytes)| (path, Digest::of(bytes))))
 }
@@ -75,6 +85,7 @@ impl Steps {
         let mut steps = Self {
             output: OutputRules::new(&recipe.output, &mut scope)?,
             expect: Expectations::new(&recipe.expect, &mut scope)?,
+            audit: AuditRules { exempt: scope.patterns(&recipe.audit.exempt)?, libraries: scope.texts(&recipe.audit.libraries)? },
             ..Self::default()
         };
         if kind != Kind::Copy {
@@ -152,6 +163,7 @@ impl OutputRules {
             link: scope.by_path(&written.link)?,
             runtime: scope.patterns(&written.runtime)?,
             build_only: scope.patterns(&written.build_only)?,
+            licenses: scope.patterns(&written.licenses)?,
         })
     }
 }

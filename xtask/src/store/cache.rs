@@ -2,6 +2,7 @@
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -34,6 +35,7 @@ impl Cache {
                 root.display()
             )));
         }
+        refuse_newer(&root, FORMAT)?;
         Ok(Self { root, presence: Arc::default() })
     }
 
@@ -61,10 +63,12 @@ impl Cache {
 
     /// A folder on the cache's file system, so that what is made in it can be renamed into place.
     pub fn scratch_folder(&self) -> Result<TempDir> {
+        self.presence()?;
         Ok(tempfile::tempdir_in(created(self.internal("tmp"))?)?)
     }
 
     pub fn scratch_file(&self) -> Result<NamedTempFile> {
+        self.presence()?;
         let folder = self.internal("tmp");
         Ok(NamedTempFile::new_in(&folder).or_else(|_| NamedTempFile::new_in(created(folder)?))?)
     }
@@ -93,8 +97,24 @@ impl Cache {
     /// Tells eviction that this run relies on what it finds in the cache. A cache that does not exist yet has nothing to rely on.
     pub fn announce_use(&self) -> Result<()> {
         if self.internal("").is_dir() {
-            self.presence()?.lock_shared()?;
+            self.presence()?;
+            if !self.litter().is_empty() {
+                self.alone(false, || self.sweep())?;
+            }
         }
+        Ok(())
+    }
+
+    /// Scratch files and folders. If no other run uses the cache, they are those of runs that were killed.
+    pub fn litter(&self) -> Vec<PathBuf> {
+        let mut litter = children(&self.internal("tmp"));
+        litter.retain(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".tmp")));
+        litter
+    }
+
+    /// The caller must have the cache to itself. What cannot be removed yet stays for the next run.
+    pub fn sweep(&self) -> Result<()> {
+        self.litter().iter().for_each(|path| remove(path).unwrap_or_default());
         Ok(())
     }
 
@@ -107,6 +127,7 @@ impl Cache {
             .append(true)
             .read(true)
             .open(created(self.internal(""))?.join("in-use"))?;
+        file.file().lock_shared()?;
         Ok(self.presence.get_or_init(|| file.into_file()))
     }
 
@@ -134,9 +155,7 @@ impl Cache {
 
     pub fn lock(&self, name: &str, what: &str) -> Result<File> {
         let folder = created(self.internal("locks"))?;
-        if self.presence.get().is_none() {
-            self.announce_use()?;
-        }
+        self.presence()?;
         lock(&folder.join(name), what)
     }
 }
@@ -186,19 +205,24 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     replace_file(path, |file| Ok(file.write_all(bytes)?))
 }
 
-pub fn replace_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+pub fn replace_file<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
     // A device or a pipe, such as /dev/stdout, is written to, never replaced.
     if std::fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-        return write(&mut fs_err::OpenOptions::new().write(true).open(path)?);
+        return write(fs_err::OpenOptions::new().write(true).open(path)?.file_mut());
     }
     let path = &std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    use std::os::unix::fs::PermissionsExt;
     let folder = path.parent().unwrap_or(path);
     let permissions = std::fs::metadata(path).map_or(std::fs::Permissions::from_mode(0o644), |old| old.permissions());
     let mut file = with_parent(path, || tempfile::Builder::new().permissions(permissions.clone()).tempfile_in(folder))?;
-    write(&mut file).with_context(|| format!("cannot write {}", path.display()))?;
+    let value = write(file.as_file_mut()).with_context(|| format!("cannot write {}", path.display()))?;
     file.persist(path)?;
-    Ok(())
+    Ok(value)
+}
+
+/// Puts a finished scratch file at its place.
+pub fn keep(file: NamedTempFile, path: &Path) -> io::Result<()> {
+    file.as_file().set_permissions(PermissionsExt::from_mode(0o644))?;
+    with_parent(path, || fs_err::rename(file.path(), path))
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
@@ -215,13 +239,27 @@ pub fn read_and_mark_used<T: DeserializeOwned>(path: &Path) -> Result<Option<T>>
     read_json(path)
 }
 
+pub fn damaged(path: &Path, how: impl std::fmt::Display) -> Failure {
+    Failure::surroundings(format!("{} is damaged: {how}", path.display())).hint("`gfxforge cache check` mends the cache; or delete the file")
+}
+
+pub fn children(folder: &Path) -> Vec<PathBuf> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+/// Refuses a folder that has a part `vN` of a later format than ours.
+pub fn refuse_newer(folder: &Path, ours: u32) -> Result<()> {
+    let version = |part: PathBuf| part.file_name()?.to_str()?.strip_prefix('v')?.parse::<u32>().ok().filter(|_| part.is_dir());
+    match children(folder).into_iter().filter_map(version).max().filter(|newest| *newest > ours) {
+        Some(newest) => bail!(Failure::input(format!("{} has format {newest}, and this gfxforge reads format {ours}", folder.display()))
+            .hint("use a newer gfxforge, or another folder")),
+        None => Ok(()),
+    }
+}
+
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     match fs_err::read(path) {
-        Ok(bytes) => serde_json::from_slice(&bytes).map(Some).map_err(|error| {
-            Failure::surroundings(format!("{} is damaged: {error}", path.display()))
-                .hint("delete it and run again")
-                .into()
-        }),
+        Ok(bytes) => Ok(Some(serde_json::from_slice(&bytes).map_err(|error| damaged(path, error))?)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error.into()),
     }

@@ -2,7 +2,8 @@
 //! and a file that someone else changed is noticed.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
+use std::fs::OpenOptions;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -36,6 +37,8 @@ impl Stamp {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Method {
     Copy,
+    /// For sources, whose damage would live on in what is built from them.
+    CheckedCopy,
     /// Only for folders that nothing can write to, and whose times no build that outlives them compares.
     HardLink,
 }
@@ -96,6 +99,14 @@ impl Checkout {
             changed.iter().filter(|(_, found)| *found == exists).map(|(name, _)| (*name).clone()).collect()
         };
         Drift { edited: those(true), missing: those(false) }
+    }
+
+    /// The files whose content is wrong although nothing has touched them since we wrote them.
+    pub fn rotten(&self) -> Vec<PathBuf> {
+        let if_rotten = |(name, (node, stamp)): (&String, &(Node, Stamp))| {
+            Some(self.folder.join(name)).filter(|path| Stamp::of(path) == Some(*stamp) && read_node(path).ok().as_ref() != Some(node))
+        };
+        self.written.par_iter().filter_map(if_rotten).collect()
     }
 
     /// The paths that `update` would overwrite or remove although they hold something that we did not write.
@@ -183,6 +194,10 @@ fn write_node(store: &Store, node: &Node, path: &Path, method: Method) -> std::i
     cache::remove(aside)?;
     match node {
         Node::Link(target) => with_parent(path, || std::os::unix::fs::symlink(target, aside))?,
+        Node::File(blob) if method == Method::CheckedCopy => {
+            let mode = super::permissions(blob).mode();
+            store.copy_checked(blob, with_parent(path, || OpenOptions::new().write(true).create(true).mode(mode).open(aside))?)?;
+        }
         // `copy` shares the blocks on file systems that can.
         Node::File(blob) => drop(with_parent(path, || fs_err::copy(store.blob_path(blob), aside))?),
     }

@@ -7,9 +7,10 @@ use std::time::SystemTime;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::cache::{self, read_json};
+use super::cache::{self, children, read_json};
+use super::check::digest_in_name;
 use super::checkout::{Checkout, ROOT_STATE};
-use super::tree::{Node, Tree};
+use super::tree::Tree;
 use super::{Record, Store, list_files};
 use crate::digest::Digest;
 
@@ -31,9 +32,6 @@ pub struct Eviction {
     pub removed: usize,
 }
 
-fn children(folder: &Path) -> Vec<PathBuf> {
-    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
-}
 
 pub fn size_of(path: &Path) -> u64 {
     let files = walkdir::WalkDir::new(path)
@@ -50,30 +48,33 @@ fn modified(path: &Path) -> SystemTime {
 
 impl Store {
     /// The folders that count against the budget, by what they hold.
-    pub fn budgeted_folders(&self) -> [(&'static str, PathBuf); 5] {
+    pub fn budgeted_folders(&self) -> [(&'static str, PathBuf); 6] {
         let cache = &self.cache;
         [
             ("store", cache.internal("files")),
             ("roots", cache.assembled("")),
             ("downloads", cache.downloads()),
+            ("image layers", cache.internal("layers")),
             ("tests", cache.internal("tests")),
             ("bundles", cache.internal("bundles")),
         ]
     }
 
+    pub fn budgeted_size(&self) -> u64 {
+        self.budgeted_folders().iter().map(|(_, folder)| size_of(folder)).sum()
+    }
+
     /// Forgets the oldest things until the rest fits `budget`, but nothing that was used since `spared_since`. The caller
     /// must have the cache to itself.
     pub fn evict(&self, budget: u64, spared_since: SystemTime, dry_run: bool) -> Result<Eviction> {
-        let before = self.budgeted_folders().iter().map(|(_, folder)| size_of(folder)).sum();
-        if before <= budget {
-            return Ok(Eviction { before, after: before, removed: 0 });
-        }
+        let before = self.budgeted_size();
         let (mut files, mut trees) = (self.files_behind_build_trees()?, HashSet::new());
         let mut items = self.items()?;
         items.sort_by_key(|item| std::cmp::Reverse(item.used));
         let stored: BTreeMap<PathBuf, u64> = children(&self.cache.internal("files"))
             .iter()
             .flat_map(|folder| children(folder))
+            .filter(|file| digest_in_name(file).is_some())
             .map(|file| (file.clone(), size_of(&file)))
             .collect();
         let bytes_of = |files: &HashSet<PathBuf>| files.iter().filter_map(|file| stored.get(file)).sum::<u64>();
@@ -106,9 +107,7 @@ impl Store {
                 .flat_map(|item| &item.paths)
                 .chain([&self.cache.internal("folders")])
                 .try_for_each(|path| self.discard(path))?;
-            let is_kept = |file: &PathBuf| {
-                file.file_stem().and_then(|stem| stem.to_str()?.parse().ok()).is_none_or(|tree| trees.contains(&tree))
-            };
+let is_kept = |file: &PathBuf| digest_in_name(file).is_none_or(|tree| trees.contains(&tree));
             children(&self.cache.internal("trees"))
                 .iter()
                 .filter(|file| !is_kept(file))
@@ -127,21 +126,13 @@ impl Store {
     }
 
     fn files_of<'a>(&'a self, tree: &'a Tree) -> impl Iterator<Item = PathBuf> + 'a {
-        tree.0
-            .values()
-            .filter_map(|entry| if let Node::File(blob) = &entry.node { Some(self.blob_path(blob)) } else { None })
+        tree.blobs().map(|blob| self.blob_path(&blob))
     }
 
     /// The originals of the sources in kept build trees, without which a user's edits there could not be saved as a patch.
     fn files_behind_build_trees(&self) -> Result<HashSet<PathBuf>> {
-        let trees = self
-            .cache
-            .tree_folders()
-            .into_iter()
-            .flat_map(|folder| children(&folder))
-            .flat_map(|label| children(&label));
         let mut files = HashSet::new();
-        for tree in trees {
+        for tree in self.kept_trees() {
             files.extend(self.files_of(&Checkout::open(tree.join("src"), tree.join("state/src.json"))?.tree()));
         }
         Ok(files)
@@ -150,11 +141,11 @@ impl Store {
     fn items(&self) -> Result<Vec<Item>> {
         let (cache, mut items) = (&self.cache, Vec::new());
         let listing = |file: PathBuf, tree| Item { used: modified(&file), paths: vec![file], size: 0, tree };
-        let is_json = |file: &PathBuf| file.extension().is_some_and(|extension| extension == "json");
-        for file in children(&cache.internal("keys")).into_iter().filter(is_json) {
+        let is_ours = |file: &PathBuf| digest_in_name(file).is_some();
+        for file in children(&cache.internal("keys")).into_iter().filter(is_ours) {
             items.push(listing(file.clone(), read_json::<Record>(&file)?.map(|record| record.digest)));
         }
-        for file in children(&cache.internal("sources")).into_iter().filter(is_json) {
+        for file in children(&cache.internal("sources")).into_iter().filter(is_ours) {
             items.push(listing(file.clone(), read_json(&file)?));
         }
         let own_bytes = |path: PathBuf, used| Item { size: size_of(&path), paths: vec![path], used, tree: None };
@@ -162,8 +153,7 @@ impl Store {
             file.file_stem().and_then(|stem| stem.to_str()).is_some_and(|stem| stem.parse::<Digest>().is_ok())
         };
         items.extend(
-            children(&cache.downloads())
-                .into_iter()
+            [cache.downloads(), cache.internal("layers/blobs")].iter().flat_map(|folder| children(folder))
                 .filter(is_download)
                 .map(|file| own_bytes(file.clone(), modified(&file))),
         );
@@ -181,6 +171,7 @@ impl Store {
             let checkout = Checkout::of_root(&root)?;
             let is_ours = |path: &String| checkout.written(path).is_some() || path.starts_with(ROOT_STATE);
             if root.join(ROOT_STATE).is_dir()
+                && cache::refuse_newer(&root.join(ROOT_STATE).with_file_name(""), 1).is_ok()
                 && checkout.drift().edited.is_empty()
                 && list_files(&root)?.iter().all(is_ours)
             {

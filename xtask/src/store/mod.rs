@@ -2,8 +2,10 @@
 //! written only after all that it refers to.
 
 pub mod cache;
+mod check;
 pub mod checkout;
 pub mod evict;
+pub mod tarball;
 pub mod tree;
 
 use std::collections::BTreeMap;
@@ -12,7 +14,7 @@ use std::io::{Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -79,14 +81,43 @@ pub struct Provenance {
     pub displaced: bool,
 }
 
+impl Provenance {
+    /// How it was built, if that makes it unfit to share.
+    pub fn flaw(&self) -> Option<&'static str> {
+        let flaws = [(self.local, "from a local folder"), (self.incremental, "in a reused tree"), (self.displaced, "away from the canonical path")];
+        flaws.into_iter().find(|(holds, _)| *holds).map(|(_, flaw)| flaw)
+    }
+}
+
 impl Store {
     pub fn blob_path(&self, blob: &Blob) -> PathBuf {
         let name = format!("{}{}", blob.sha256, if blob.executable { ".x" } else { "" });
         self.cache.internal(format!("files/{}/{name}", &name[..2]))
     }
 
+    pub fn has(&self, blob: &Blob) -> bool {
+        std::fs::metadata(self.blob_path(blob)).is_ok_and(|found| found.len() == blob.size)
+    }
+
     pub fn read(&self, blob: &Blob) -> Result<Vec<u8>> {
         Ok(fs_err::read(self.blob_path(blob))?)
+    }
+
+    /// Writes out a stored file, and then fails if it was not what its name says.
+    pub fn copy_checked(&self, blob: &Blob, writer: impl Write) -> std::io::Result<()> {
+        let path = self.blob_path(blob);
+        if Digest::of_copy(fs_err::File::open(&path)?, writer)? != blob.sha256 {
+            return Err(std::io::Error::other(format!("{} is damaged; `gfxforge cache check` mends the cache", path.display())));
+        }
+        Ok(())
+    }
+
+    /// Stores the next bytes of `reader` only if they are `blob`.
+    pub fn add_expected(&self, reader: impl Read, blob: &Blob) -> Result<()> {
+        let mut file = self.cache.scratch_file()?;
+        let found = Digest::of_copy(reader.take(blob.size), &mut file)?;
+        ensure!(found == blob.sha256 && file.as_file().metadata()?.len() == blob.size, "a file has the wrong checksum");
+        self.adopt(file.into_temp_path().as_ref(), blob)
     }
 
     pub fn add_bytes(&self, bytes: &[u8], executable: bool) -> Result<Blob> {
@@ -166,7 +197,8 @@ impl Store {
 
     pub fn tree(&self, digest: Digest) -> Result<Tree> {
         let path = self.cache.internal(format!("trees/{digest}.json"));
-        read_json(&path)?.with_context(|| format!("{} is missing from the store", path.display()))
+        let bytes = std::fs::read(&path).ok().filter(|bytes| Digest::of(bytes) == digest);
+        Ok(serde_json::from_slice(&bytes.ok_or_else(|| cache::damaged(&path, "it is missing or has the wrong checksum"))?)?)
     }
 
     pub fn record(&self, key: Digest) -> Result<Option<Record>> {

@@ -26,7 +26,7 @@ pub enum Node {
     Link(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Blob {
     pub sha256: Digest,
     pub size: u64,
@@ -49,6 +49,12 @@ impl Role {
     }
 }
 
+#[derive(PartialEq)]
+enum Astray {
+    Outside,
+    InCircles,
+}
+
 impl Tree {
     pub fn insert(&mut self, path: String, node: Node) {
         self.0.insert(path, Entry { node, role: Role::Devel });
@@ -59,7 +65,7 @@ impl Tree {
     }
 
     pub fn size(&self) -> u64 {
-        self.0.values().map(|entry| if let Node::File(blob) = entry.node { blob.size } else { 0 }).sum()
+        self.blobs().map(|blob| blob.size).sum()
     }
 
     pub fn part(&self, part: &Part) -> Self {
@@ -72,27 +78,70 @@ impl Tree {
         self.0.extend(other.0.into_iter().map(|(path, entry)| (patterns::join(folder, &path), entry)));
     }
 
-    /// The file at `path`, following links that stay inside the tree.
-    pub fn file(&self, path: &str) -> Option<Blob> {
+    /// What `path` comes to once each link on the way is followed, or `None` if that leaves the tree or never ends.
+    pub fn resolve(&self, path: &str) -> Option<String> {
+        self.follow(path).ok()
+    }
+
+    fn follow(&self, path: &str) -> Result<String, Astray> {
         const MOST_LINKS: usize = 40;
-        let mut path = path.to_owned();
-        for _ in 0..MOST_LINKS {
-            match &self.0.get(&path)?.node {
-                Node::File(blob) => return Some(*blob),
-                Node::Link(target) => path = link_destination(&path, target)?,
+        let (mut reached, mut ahead, mut links) = (Vec::new(), Vec::from_iter(path.rsplit('/')), 0);
+        while let Some(part) = ahead.pop() {
+            match part {
+                "" | "." => {}
+                ".." => drop(reached.pop().ok_or(Astray::Outside)?),
+                _ => {
+                    reached.push(part);
+                    if let Some(Entry { node: Node::Link(target), .. }) = self.0.get(&reached.join("/")) {
+                        links += 1;
+                        if target.starts_with('/') || links > MOST_LINKS {
+                            return Err(if links > MOST_LINKS { Astray::InCircles } else { Astray::Outside });
+                        }
+                        reached.pop();
+                        ahead.extend(target.rsplit('/'));
+                    }
+                }
             }
         }
-        None
+        Ok(reached.join("/"))
+    }
+
+    /// The file at `path`, following links that stay inside the tree.
+    pub fn file(&self, path: &str) -> Option<Blob> {
+        self.0.get(&self.resolve(path)?)?.blob()
+    }
+
+    /// Whether `path` leads to a file or a folder.
+    pub fn has(&self, path: &str) -> bool {
+        self.resolve(path).is_some_and(|path| path.is_empty() || self.0.contains_key(&path) || self.first_inside(&path).is_some())
+    }
+
+    fn first_inside(&self, folder: &str) -> Option<&str> {
+        let folder = format!("{folder}/");
+        self.0.range::<String, _>(&folder..).next().map(|(inner, _)| inner.as_str()).filter(|inner| inner.starts_with(&folder))
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
+        self.0.values().filter_map(Entry::blob)
+    }
+
+    /// A link that leads outside the tree, be it only through other links, and its target.
+    pub fn escaping_link(&self) -> Option<(&str, &str)> {
+        self.0.iter().find_map(|(path, entry)| match &entry.node {
+            Node::Link(target) if self.follow(path) == Err(Astray::Outside) => Some((path.as_str(), target.as_str())),
+            _ => None,
+        })
     }
 
     /// A file or link that another path uses as a folder. Writing such a tree could escape through the link.
     pub fn non_folder_parent(&self) -> Option<(&str, &str)> {
-        self.0.keys().find_map(|path| {
-            let folder = format!("{path}/");
-            let (inner, _) =
-                self.0.range::<String, _>(&folder..).next().filter(|(inner, _)| inner.starts_with(&folder))?;
-            Some((path.as_str(), inner.as_str()))
-        })
+        self.0.keys().find_map(|path| Some((path.as_str(), self.first_inside(path)?)))
+    }
+}
+
+impl Entry {
+    pub fn blob(&self) -> Option<Blob> {
+        if let Node::File(blob) = self.node { Some(blob) } else { None }
     }
 }
 
@@ -100,11 +149,6 @@ impl FromIterator<(String, Node)> for Tree {
     fn from_iter<I: IntoIterator<Item = (String, Node)>>(nodes: I) -> Self {
         Self(nodes.into_iter().map(|(path, node)| (path, Entry { node, role: Role::Devel })).collect())
     }
-}
-
-/// Where a link at `path` leads, or `None` if that is outside the tree.
-pub fn link_destination(path: &str, target: &str) -> Option<String> {
-    if target.starts_with('/') { None } else { patterns::normalize(&patterns::join(patterns::parent(path), target)) }
 }
 
 /// The path that leads from `folder` to `path`, both given from the top of one tree.
@@ -129,7 +173,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..2000 {
             let (link, path) = (random_path(&mut random), random_path(&mut random));
-            assert_eq!(link_destination(&link, &relative(patterns::parent(&link), &path)), Some(path));
+            let tree = Tree::from_iter([(format!("{link}/link"), Node::Link(relative(&link, &path)))]);
+            assert_eq!(tree.resolve(&format!("{link}/link")), Some(path));
         }
     }
 

@@ -1,6 +1,5 @@
 //! Built tests in one file, for running on another machine with no compiling.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -11,7 +10,8 @@ use crate::digest::Digest;
 use crate::error::Failure;
 use crate::fetch::archive;
 use crate::store::checkout::{Checkout, Method};
-use crate::store::tree::{Node, Tree};
+use crate::store::tarball::{self, Compression, Compressor};
+use crate::store::tree::Tree;
 use crate::store::{self, Store, utf8};
 
 const FORMAT: u32 = 1;
@@ -63,31 +63,10 @@ pub fn pack(store: &Store, contents: Contents, file: &Path) -> Result<()> {
     let manifest =
         Manifest { format: FORMAT, root_was, tests_were, has_root, prepared: serde_json::to_value(contents.prepared)? };
     tree.insert(MANIFEST.into(), store.add_text(&serde_json::to_vec(&manifest)?)?);
-    store::cache::replace_file(file, |writer| write_archive(store, &tree, writer))
-}
-
-fn write_archive(store: &Store, tree: &Tree, writer: &mut dyn Write) -> Result<()> {
-    let mut encoder = zstd::Encoder::new(writer, 0)?;
-    encoder.include_checksum(true)?;
-    let mut archive = tar::Builder::new(encoder);
-    for (path, entry) in &tree.0 {
-        let (mut header, path) = (tar::Header::new_gnu(), format!("bundle/{path}"));
-        header.set_size(0);
-        header.set_mode(0o755);
-        match &entry.node {
-            Node::Link(target) => {
-                header.set_entry_type(tar::EntryType::Symlink);
-                archive.append_link(&mut header, path, target)?;
-            }
-            Node::File(blob) => {
-                header.set_size(blob.size);
-                header.set_mode(if blob.executable { 0o755 } else { 0o644 });
-                archive.append_data(&mut header, path, fs_err::File::open(store.blob_path(blob))?)?;
-            }
-        }
-    }
-    archive.into_inner()?.finish()?;
-    Ok(())
+    store::cache::replace_file(file, |file| {
+        let compressor = tarball::write(store, &tree, "bundle", &Default::default(), Compressor::new(Compression::Zstd, file))?;
+        Ok(compressor.finish().map(drop)?)
+    })
 }
 
 /// Unpacks a bundle into the cache. Gives its tests with their paths moved there, and the root that they use: `root` if

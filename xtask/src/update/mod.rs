@@ -1,5 +1,6 @@
 //! Moves the pins of a toolchain. All changes are made to a copy in memory, so a failure leaves the file as it was.
 
+pub mod debian;
 pub mod host;
 pub mod pin_file;
 pub mod therock;

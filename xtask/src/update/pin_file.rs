@@ -1,5 +1,7 @@
 //! Changes values in a toolchain or lock file, and nothing else: comments, order and line endings stay.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Context, Result};
 use serde::Serialize;
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike, Value};
@@ -71,6 +73,29 @@ impl PinFile {
         Ok(())
     }
 
+    /// Replaces the list `packages`, at the top or in `table`, if what `key` says of any package differs. Says whether it did.
+    pub fn set_packages<const N: usize>(
+        &mut self,
+        table: Option<&str>,
+        key: &str,
+        [before, after]: [BTreeMap<String, String>; 2],
+        rows: impl Iterator<Item = [(&'static str, String); N]>,
+    ) -> Result<bool> {
+        for name in BTreeSet::from_iter(before.keys().chain(after.keys())) {
+            let change = Change { name: name.clone(), key: key.into(), before: before.get(name).cloned(), after: after.get(name).cloned() };
+            self.changes.extend((change.before != change.after).then_some(change));
+        }
+        if before != after {
+            let top = self.document.as_item_mut();
+            let table = if let Some(name) = table { &mut top[name] } else { top }.as_table_like_mut().context("it is a table")?;
+            match table.get_mut("packages").and_then(Item::as_value_mut) {
+                Some(old) => replace(old, one_to_a_line(rows).into()),
+                None => drop(table.insert("packages", toml_edit::value(one_to_a_line(rows)))),
+            }
+        }
+        Ok(before != after)
+    }
+
     pub fn text(&self) -> String {
         let mut text = self.document.to_string();
         if self.original.contains("\r\n") {
@@ -90,7 +115,7 @@ pub fn replace(old: &mut Value, mut new: Value) {
 }
 
 /// A list of small tables.
-pub fn one_to_a_line(tables: impl Iterator<Item = [(&'static str, String); 2]>) -> Array {
+pub fn one_to_a_line<const N: usize>(tables: impl Iterator<Item = [(&'static str, String); N]>) -> Array {
     let mut list = Array::new();
     tables.for_each(|table| list.push_formatted(Value::from(InlineTable::from_iter(table)).decorated("\n    ", "")));
     list.set_trailing_comma(true);
