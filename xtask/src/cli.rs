@@ -136,7 +136,7 @@ pub enum Verb {
     Fetch(commands::fetch::Options),
     /// Move a toolchain's pins, or solve a host tool lock or an image's base again
     Update(commands::update::Options),
-    /// List the toolchains, variants, components, suites, feeds and host tool locks
+    /// List the toolchains, variants, components, suites, feeds, image profiles and host tool locks
     List(commands::list::Options),
     /// Show what a choice of toolchain resolves to
     Show(commands::show::Options),

@@ -49,17 +49,25 @@ impl Launcher {
         let file = with_parent(log, || fs_err::File::create(log))?.into_file();
         for tries in 1.. {
             let ending = match self.try_once(kind, order, Some(&file))? {
-                Ok(answer) => return answer.map_err(|failure| failure.hint(format!("the job's messages are in {}", log.display())).into()),
+                Ok(answer) => {
+                    return answer.map_err(|failure| {
+                        failure.hint(format!("the job's messages are in {}", log.display())).into()
+                    });
+                }
                 Err(ending) => ending,
             };
             if tries == MOST_TRIES {
                 let messages = String::from_utf8_lossy(&fs_err::read(log)?).into_owned();
-                bail!(Failure::surroundings(format!(
-                    "the job for {what} gave no answer in {MOST_TRIES} tries: {ending}\n  {}",
-                    messages.lines().last().unwrap_or_default()
-                ))
-                .hint(format!("its messages are in {}", log.display()))
-                .hint("each node must see this program and the workspace at the same paths, and get the job's stdin"));
+                bail!(
+                    Failure::surroundings(format!(
+                        "the job for {what} gave no answer in {MOST_TRIES} tries: {ending}\n  {}",
+                        messages.lines().last().unwrap_or_default()
+                    ))
+                    .hint(format!("its messages are in {}", log.display()))
+                    .hint(
+                        "each node must see this program and the workspace at the same paths, and get the job's stdin"
+                    )
+                );
             }
             progress::warn(format!("the job for {what} gave no answer ({ending}); starting it again"));
         }
@@ -74,7 +82,12 @@ impl Launcher {
         log: Option<&std::fs::File>,
     ) -> Result<Result<Result<R, Failure>, String>> {
         let envelope = Envelope { version: env!("CARGO_PKG_VERSION").into(), order };
-        let output = self.command.clone().args([SUBCOMMAND, kind]).input(serde_json::to_vec(&envelope)?).output_with_errors_in(log)?;
+        let output = self
+            .command
+            .clone()
+            .args([SUBCOMMAND, kind])
+            .input(serde_json::to_vec(&envelope)?)
+            .output_with_errors_in(log)?;
         let text = String::from_utf8_lossy(&output.stdout);
         let answer = text.lines().find_map(|line| serde_json::from_str(line.split_once(ANSWER_MARK)?.1).ok());
         Ok(answer.ok_or_else(|| format!("`{}` {}", self.command.words[0].display(), process::describe(output.status))))
@@ -85,7 +98,8 @@ impl Launcher {
 pub fn serve<T: DeserializeOwned, R: Serialize>(work: impl FnOnce(T) -> Result<R>) -> Result<String> {
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes)?;
-    let envelope: Envelope<serde_json::Value> = serde_json::from_slice(&bytes).context("the job got no order on its stdin")?;
+    let envelope: Envelope<serde_json::Value> =
+        serde_json::from_slice(&bytes).context("the job got no order on its stdin")?;
     if envelope.version != env!("CARGO_PKG_VERSION") {
         bail!("the order is from gfxforge {}, and this is {}", envelope.version, env!("CARGO_PKG_VERSION"));
     }

@@ -12,6 +12,8 @@ mod elf;
 mod error;
 mod feeds;
 mod fetch;
+#[cfg(test)]
+mod fuzz;
 mod git;
 mod image;
 mod launch;

@@ -11,7 +11,7 @@ use crate::load::toolchain::Host;
 use crate::resolve::component::Component;
 
 /// Raised whenever this program would make other bytes from the same manifest.
-const BUILDER_VERSION: u32 = 1;
+const BUILDER_VERSION: u32 = 2;
 
 /// Everything that decides a component's output, one fact to a line.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

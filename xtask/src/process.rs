@@ -41,7 +41,8 @@ pub struct Command {
 impl Command {
     /// A command with an empty environment.
     pub fn new(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        Self { words: Vec::new(), env: BTreeMap::new(), folder: None, input: None, may_prompt: false, inherited: None }.args(words)
+        Self { words: Vec::new(), env: BTreeMap::new(), folder: None, input: None, may_prompt: false, inherited: None }
+            .args(words)
     }
 
     pub fn args(mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -185,7 +186,10 @@ impl Command {
             let prepare = move || {
                 if let Some(descriptor) = inherited {
                     // SAFETY: `inheriting` asks that it is open.
-                    rustix::io::fcntl_setfd(unsafe { BorrowedFd::borrow_raw(descriptor) }, rustix::io::FdFlags::empty())?;
+                    rustix::io::fcntl_setfd(
+                        unsafe { BorrowedFd::borrow_raw(descriptor) },
+                        rustix::io::FdFlags::empty(),
+                    )?;
                 }
                 Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?)
             };

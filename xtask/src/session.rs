@@ -11,6 +11,7 @@ use bytesize::ByteSize;
 use crate::arch::{self, Target};
 use crate::assemble::{self, Root, check};
 use crate::build::jobs::Budget;
+use crate::build::sharing::Sharing;
 use crate::build::{Builder, Done};
 use crate::cli::{Choice, Global, RootChoice};
 use crate::digest::Digest;
@@ -20,14 +21,13 @@ use crate::feeds::{self, Feed, Lean};
 use crate::fetch::Fetcher;
 use crate::fetch::mirrors::Mirrors;
 use crate::fetch::repository::find_revision;
+use crate::launch::Launcher;
 use crate::load::config::{self, Config};
 use crate::load::document::Text;
 use crate::load::toolchain::{self, Toolchain};
 use crate::load::workspace::Workspace;
-use crate::launch::Launcher;
 use crate::progress;
 use crate::remote::Remote;
-use crate::build::sharing::Sharing;
 use crate::resolve::sources::{self, Commit, Origin, Override};
 use crate::resolve::usage::Usage;
 use crate::resolve::{self, Request, Resolved};
@@ -93,10 +93,21 @@ impl Session {
             .map(|size| size.parse().map_err(|error: String| size.error(error).hint("write it as in `100GB`")));
         let size_budget = global.budget.or(configured.transpose()?);
         // An empty value, as an unset secret gives in CI, turns the remote off.
-        let remote = global.remote.as_deref().map(Text::from).or(config.remote.clone()).filter(|name| !name.trim().is_empty());
+        let remote =
+            global.remote.as_deref().map(Text::from).or(config.remote.clone()).filter(|name| !name.trim().is_empty());
         let remote = remote.map(|name| Remote::open(&name, global.offline)).transpose()?;
         fetcher.store.cache.announce_use()?;
-        let mut session = Self { workspace, config, fetcher, budget, size_budget, use_sandbox, json: global.json, remote, launcher: None };
+        let mut session = Self {
+            workspace,
+            config,
+            fetcher,
+            budget,
+            size_budget,
+            use_sandbox,
+            json: global.json,
+            remote,
+            launcher: None,
+        };
         if let Some(launcher) = &global.launcher {
             let words = shlex::split(launcher).filter(|words| !words.is_empty());
             let words = words.ok_or_else(|| Failure::input("`--launcher` is empty or has an open quote"))?;
@@ -115,7 +126,8 @@ impl Session {
     }
 
     pub fn require_remote(&self) -> Result<&Remote> {
-        let missing = || Failure::input("no remote was chosen").hint("give `--remote REF`, or set `remote` in gfxforge.toml");
+        let missing =
+            || Failure::input("no remote was chosen").hint("give `--remote REF`, or set `remote` in gfxforge.toml");
         Ok(self.remote.as_ref().ok_or_else(missing)?)
     }
 

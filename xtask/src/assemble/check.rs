@@ -55,11 +55,15 @@ pub fn run_all(builder: &Builder, done: &Done, usage: &Usage, root: &Root) -> Re
     let files = Vec::from_iter(identities.iter().map(|identity| pass_file(builder, identity)));
     // What an edited root does says nothing about the one that was assembled.
     let pending = Vec::from_iter(usage.checks.iter().zip(&files).filter(|(_, file)| root.edited || !file.exists()));
-    if !root.edited && !pending.is_empty() && builder.sharing.remote.is_some_and(|remote| remote.has_passed(&identities)) {
+    if !root.edited
+        && !pending.is_empty()
+        && builder.sharing.remote.is_some_and(|remote| remote.has_passed(&identities))
+    {
         pending.iter().try_for_each(|(_, file)| write_atomically(file, PASSED_ELSEWHERE))?;
     } else {
         let run_one = |(check, file): &(&Check, &PathBuf)| {
-            run(builder, usage, root, check).and_then(|()| if root.edited { Ok(()) } else { write_atomically(file, b"") })
+            run(builder, usage, root, check)
+                .and_then(|()| if root.edited { Ok(()) } else { write_atomically(file, b"") })
         };
         parallel::map(&pending, builder.budget.jobs, run_one).into_iter().collect::<Result<()>>()?;
     }

@@ -77,7 +77,12 @@ pub fn tree(store: &Store, done: &Done, usage: &Usage) -> Result<Tree> {
 pub fn assemble(store: &Store, done: &Done, usage: &Usage, prefix: &Path) -> Result<Root> {
     let outputs = BTreeMap::from_iter(done.iter().map(|(name, finished)| (name, finished.digest)));
     let generated = generated_files(usage);
-    let mut root = Root { prefix: prefix.to_owned(), edited: false, was_checked_elsewhere: false, digest: Digest::of_json(&(&outputs, &generated)) };
+    let mut root = Root {
+        prefix: prefix.to_owned(),
+        edited: false,
+        was_checked_elsewhere: false,
+        digest: Digest::of_json(&(&outputs, &generated)),
+    };
 
     check_prefix(prefix)?;
     let state = cache::created(prefix.join(ROOT_STATE))?;

@@ -51,7 +51,9 @@ impl Order {
     pub fn new(trial: &Trial, subject: &Subject, label: &str, time_limit: Duration) -> Self {
         let subject = match subject {
             Subject::Install(prefix) => SentSubject::Install(prefix.clone()),
-            Subject::Built(chosen) => SentSubject::Built { brief: Box::new(Brief::of(&chosen.resolved)), label: chosen.label.clone() },
+            Subject::Built(chosen) => {
+                SentSubject::Built { brief: Box::new(Brief::of(&chosen.resolved)), label: chosen.label.clone() }
+            }
         };
         Self {
             subject,
@@ -72,7 +74,9 @@ pub fn serve(session: &Session, order: Order) -> Result<Report> {
     let (cache, in_slot) = (&session.store().cache, |label: &str| format!("{label}-job{}", order.slot));
     let subject = match order.subject {
         SentSubject::Install(prefix) => Subject::Install(prefix),
-        SentSubject::Built { brief, label } => Subject::Built(Box::new(Chosen::of_order(brief.resolve(&session.workspace)?, in_slot(&label)))),
+        SentSubject::Built { brief, label } => {
+            Subject::Built(Box::new(Chosen::of_order(brief.resolve(&session.workspace)?, in_slot(&label))))
+        }
     };
     let trial = Trial {
         session,
@@ -95,5 +99,9 @@ pub fn serve(session: &Session, order: Order) -> Result<Report> {
     let observed = trial.try_out(&subject, &setting, |digest| output.replace(digest).and(None));
     let observation = observed.or_else(|error| trial.observe_failure(error, &setting, true))?;
     let log = observation.log.as_ref().and_then(|log| std::fs::read(log).ok()).unwrap_or_default();
-    Ok(Report { observation, output, log: String::from_utf8_lossy(&log[log.len().saturating_sub(LONGEST_LOG)..]).into_owned() })
+    Ok(Report {
+        observation,
+        output,
+        log: String::from_utf8_lossy(&log[log.len().saturating_sub(LONGEST_LOG)..]).into_owned(),
+    })
 }

@@ -30,10 +30,10 @@ use crate::digest::Digest;
 use crate::error::Failure;
 use crate::feeds::entry::Handle;
 use crate::load::toolchain::Toolchain;
-use crate::{parallel, progress};
 use crate::resolve::sources::Override;
 use crate::session::Session;
 use crate::store::cache;
+use crate::{parallel, progress};
 
 /// For the ends, when the user sets no limit. Later candidates get [`PATIENCE`] times what the slower end took.
 const END_TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
@@ -219,7 +219,11 @@ impl<'a> Hunt<'a> {
 
     /// Fills the journal for several candidates at once. Only the series knows what each is, so `ask` is run for each up to
     /// the point where it would start a job.
-    fn observe_together(&mut self, indices: &[usize], mut ask: impl FnMut(&mut Self, usize) -> Result<Verdict>) -> Result<()> {
+    fn observe_together(
+        &mut self,
+        indices: &[usize],
+        mut ask: impl FnMut(&mut Self, usize) -> Result<Verdict>,
+    ) -> Result<()> {
         self.queue = Some(Vec::new());
         let asked = indices.iter().try_for_each(|&index| match ask(self, index) {
             Err(error) if !error.is::<Queued>() => Err(error),
@@ -234,7 +238,10 @@ impl<'a> Hunt<'a> {
         let (started, session) = (Instant::now(), self.session());
         let Some(launcher) = session.launcher.as_ref().filter(|_| !errands.is_empty()) else { return Ok(()) };
         errands.iter_mut().enumerate().for_each(|(slot, errand)| errand.order.slot = slot);
-        progress::note(format!("in jobs: {}", progress::some_of(&Vec::from_iter(errands.iter().map(|errand| &errand.name)))));
+        progress::note(format!(
+            "in jobs: {}",
+            progress::some_of(&Vec::from_iter(errands.iter().map(|errand| &errand.name)))
+        ));
         let reports = parallel::map(&errands, launcher.slots, |Errand { name, order, log, .. }| {
             launcher.run::<job::Report>("observe", order, name, &log.with_extension("job.log"))
         });
@@ -242,7 +249,8 @@ impl<'a> Hunt<'a> {
             let job::Report { observation, output, log } = report?;
             cache::write_atomically(&errand.log, log.as_bytes())?;
             let log = observation.log.as_ref().map(|_| errand.log.clone());
-            self.journal.record(&Vec::from_iter([errand.inputs].into_iter().chain(output)), &Observation { log, ..observation })
+            self.journal
+                .record(&Vec::from_iter([errand.inputs].into_iter().chain(output)), &Observation { log, ..observation })
         };
         let recorded = Vec::from_iter(errands.iter().zip(reports).map(record));
         self.durations.push(started.elapsed().as_secs_f64());
@@ -252,7 +260,8 @@ impl<'a> Hunt<'a> {
     /// What the candidate does, and whether another candidate of this run had already shown it.
     pub fn observe(&mut self, name: &str, candidate: Candidate) -> Result<(Observation, bool)> {
         let (started, began) = (Instant::now(), SystemTime::now());
-        let file_name: String = name.replace(|c: char| !c.is_alphanumeric() && !"-.@+".contains(c), "_").chars().take(120).collect();
+        let file_name: String =
+            name.replace(|c: char| !c.is_alphanumeric() && !"-.@+".contains(c), "_").chars().take(120).collect();
         let log = self.session().store().cache.log(&self.label, &file_name);
         let setting = Setting { root: self.root(), log, time_limit: self.time_limit, pushes: false };
         let mut keys = Vec::new();
@@ -276,7 +285,13 @@ impl<'a> Hunt<'a> {
     }
 
     /// Adds to `keys` the digest of the candidate's inputs and then of its output, and stops at one that the journal has.
-    fn observe_afresh(&mut self, name: &str, candidate: Candidate, setting: &Setting, keys: &mut Vec<Digest>) -> Result<Observation> {
+    fn observe_afresh(
+        &mut self,
+        name: &str,
+        candidate: Candidate,
+        setting: &Setting,
+        keys: &mut Vec<Digest>,
+    ) -> Result<Observation> {
         let (subject, inputs) = self.trial.subject(candidate, self.only)?;
         keys.push(inputs);
         if self.journal.get(inputs).is_none() && self.session().launcher.is_some() {

@@ -38,7 +38,11 @@ impl Trial<'_> {
         let chosen = match candidate {
             Candidate::Entry(handle) => match handle.entry.install() {
                 Some(prefix) => return Ok((Subject::Install(prefix.clone()), Digest::of_json(prefix))),
-                None => session.resolve(handle.toolchain(true)?, &Choice { arch: choice.arch.clone(), ..Choice::default() }, &[])?,
+                None => session.resolve(
+                    handle.toolchain(true)?,
+                    &Choice { arch: choice.arch.clone(), ..Choice::default() },
+                    &[],
+                )?,
             },
             Candidate::Built(state) => session.resolve(
                 Toolchain::clone(&state.toolchain),
@@ -51,7 +55,12 @@ impl Trial<'_> {
     }
 
     /// `known` is asked about the digest of the output, and may spare the test.
-    pub fn try_out(&self, subject: &Subject, setting: &Setting, known: impl FnOnce(Digest) -> Option<Observation>) -> Result<Observation> {
+    pub fn try_out(
+        &self,
+        subject: &Subject,
+        setting: &Setting,
+        known: impl FnOnce(Digest) -> Option<Observation>,
+    ) -> Result<Observation> {
         let session = self.session;
         let chosen = match subject {
             Subject::Install(prefix) => {
@@ -67,7 +76,9 @@ impl Trial<'_> {
         if matches!(self.test, Test::BuildFails) {
             return Ok(Observation::of(Seen::one(None)));
         }
-        if let Some(observation) = known(Digest::of_json(&Vec::from_iter(done.values().map(|finished| finished.digest)))) {
+        if let Some(observation) =
+            known(Digest::of_json(&Vec::from_iter(done.values().map(|finished| finished.digest))))
+        {
             return Ok(observation);
         }
         let usage = Usage::with_or_without_targets(&chosen.resolved, &session.workspace)?;
@@ -103,9 +114,7 @@ impl Trial<'_> {
                     })
                 })
             }
-            Status::BadInput if is_its_own => {
-                Ok(Observation::of(Seen::DoesNotBuild(message)))
-            }
+            Status::BadInput if is_its_own => Ok(Observation::of(Seen::DoesNotBuild(message))),
             Status::Surroundings if failure.is_gone => {
                 Ok(Observation::of(Seen::Untestable(Vec::from_iter(message.split_whitespace()).join(" "))))
             }

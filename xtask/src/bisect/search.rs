@@ -127,7 +127,10 @@ mod tests {
         for _ in 0..5000 {
             let (length, count, has_gaps) = (random.usize(2..200), random.usize(1..9), random.bool());
             let mut truth = series(length, random.usize(1..length));
-            truth[1..length - 1].iter_mut().filter(|_| has_gaps && random.bool()).for_each(|side| *side = Side::Untestable);
+            truth[1..length - 1]
+                .iter_mut()
+                .filter(|_| has_gaps && random.bool())
+                .for_each(|side| *side = Side::Untestable);
             let (mut search, mut rounds) = (Search::new(length), 0);
             while search.next().is_some() {
                 search.next_several(count).into_iter().for_each(|index| search.record(index, truth[index]));

@@ -52,7 +52,11 @@ pub struct Trial<'a> {
 
 impl Trial<'_> {
     pub fn parse_pattern(pattern: &str) -> Result<Regex, Failure> {
-        RegexBuilder::new(pattern).multi_line(true).crlf(true).build().map_err(|error| Failure::input(format!("`--match`: {error}")))
+        RegexBuilder::new(pattern)
+            .multi_line(true)
+            .crlf(true)
+            .build()
+            .map_err(|error| Failure::input(format!("`--match`: {error}")))
     }
 
     /// A failure in any of the repeats counts.

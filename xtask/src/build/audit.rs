@@ -31,8 +31,14 @@ struct Audit<'a> {
 /// `base` is the folder that the build happened in, as it saw it.
 pub fn audit(store: &Store, output: &Tree, dependencies: &Tree, rules: &AuditRules, base: &str) -> Result<()> {
     // The cache's own name may be as common a text as `/cache`.
-    let folders = [store.cache.internal(""), store.cache.compiler_cache(), store.cache.downloads(), store.cache.tree_folder(None)];
-    let folders = folders.iter().map(|folder| folder.to_string_lossy().into_owned()).filter(|folder| !base.starts_with(folder));
+    let folders = [
+        store.cache.internal(""),
+        store.cache.compiler_cache(),
+        store.cache.downloads(),
+        store.cache.tree_folder(None),
+    ];
+    let folders =
+        folders.iter().map(|folder| folder.to_string_lossy().into_owned()).filter(|folder| !base.starts_with(folder));
     let root = Tree(dependencies.0.clone().into_iter().chain(output.0.clone()).collect());
     let audit = Audit { store, root, rules, cache_paths: AhoCorasick::new(folders)?, base };
     let faults_at = |(path, entry): (&String, &crate::store::tree::Entry)| {
@@ -45,7 +51,9 @@ pub fn audit(store: &Store, output: &Tree, dependencies: &Tree, rules: &AuditRul
         Ok(Vec::from_iter(faults.into_iter().map(|fault| format!("`{path}` {fault}"))))
     };
     let mut faults = output.0.par_iter().map(faults_at).collect::<Result<Vec<_>>>()?.concat();
-    faults.extend(audit.root.non_folder_parent().map(|(outer, inner)| format!("`{inner}` needs `{outer}` to be a folder")));
+    faults.extend(
+        audit.root.non_folder_parent().map(|(outer, inner)| format!("`{inner}` needs `{outer}` to be a folder")),
+    );
     if faults.len() > MOST_SHOWN {
         let rest = faults.split_off(MOST_SHOWN);
         faults.push(format!("and {} more", rest.len()));
@@ -93,13 +101,19 @@ impl Audit<'_> {
             }
         }
         let is_given = |name: &str| {
-            name == LOADER || GLIBC_LIBRARIES.contains(&name) || self.rules.libraries.iter().any(|allowed| allowed == name)
+            name == LOADER
+                || GLIBC_LIBRARIES.contains(&name)
+                || self.rules.libraries.iter().any(|allowed| allowed == name)
         };
-        let is_found = |name: &str| !name.contains('/') && folders.iter().any(|folder| self.root.file(&format!("{folder}/{name}")).is_some());
+        let is_found = |name: &str| {
+            !name.contains('/') && folders.iter().any(|folder| self.root.file(&format!("{folder}/{name}")).is_some())
+        };
         let absent = linking.needed.iter().filter(|name| !is_given(name) && !is_found(name));
         faults.extend(absent.map(|name| format!("needs {name}, which is neither glibc's nor on its RUNPATH")));
         let glibc = linking.symbol_versions.iter().filter_map(|name| name.strip_prefix("GLIBC_"));
-        let newest = glibc.max_by_key(|name| version::numbers(name)).filter(|name| version::numbers(name)[..] > OLDEST_GLIBC[..]);
+        let newest = glibc
+            .max_by_key(|name| version::numbers(name))
+            .filter(|name| version::numbers(name)[..] > OLDEST_GLIBC[..]);
         faults.extend(newest.map(|version| format!("needs glibc {version}, and a root runs on 2.28")));
         faults
     }

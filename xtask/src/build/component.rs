@@ -126,7 +126,19 @@ impl<'a> Job<'a> {
         log.translate(&site.localize(layout::WORK), store::utf8(&site.home)?);
         log.translate(&site.localize(layout::HOST), store::utf8(&builder.fetcher.host_folder(&builder.resolved.host))?);
         let task = Task::start(&component.name, "preparing");
-        Ok(Self { builder, workshop, component, site, log, task, steps: component.plain_steps(), patches: Vec::new(), dependencies: Tree::default(), licenses: Tree::default(), varied_env: Vec::new() })
+        Ok(Self {
+            builder,
+            workshop,
+            component,
+            site,
+            log,
+            task,
+            steps: component.plain_steps(),
+            patches: Vec::new(),
+            dependencies: Tree::default(),
+            licenses: Tree::default(),
+            varied_env: Vec::new(),
+        })
     }
 
     fn tree(&self) -> WorkTree<'_> {
@@ -135,7 +147,7 @@ impl<'a> Job<'a> {
 
     fn lay_out(&mut self, outputs: &BTreeMap<String, Digest>, purpose: Purpose) -> Result<()> {
         let (store, component) = (self.builder.store(), self.component);
-        let root_method = if self.site.is_sandboxed() { Method::HardLink } else { Method::Copy };
+        let root_method = if self.site.is_sandboxed() { Method::HardLink } else { Method::TimelessCopy };
         self.dependencies = output::merge(store, outputs)?;
         self.tree().fill("root", &self.dependencies, root_method)?;
         self.tree().clear("tmp")?;
@@ -245,7 +257,10 @@ impl<'a> Job<'a> {
     }
 
     pub fn command(&self, words: &[impl AsRef<str>]) -> Result<Command> {
-        Ok(self.site.command(words, &self.steps.configuration.env, &self.workshop.jobs.fifo)?.env(self.varied_env.clone()))
+        Ok(self
+            .site
+            .command(words, &self.steps.configuration.env, &self.workshop.jobs.fifo)?
+            .env(self.varied_env.clone()))
     }
 
     fn run(&mut self, words: &[String]) -> Result<()> {

@@ -56,6 +56,18 @@ fn cgroup_limits(groups: &str, mount: &Path) -> Vec<u64> {
     limits
 }
 
+const FOLDER_PREFIX: &str = "gfxforge-jobs-";
+
+/// Whether it is the folder of a run that was killed, so that its FIFO has no reader.
+fn is_abandoned(folder: &Path) -> bool {
+    use rustix::fs::OFlags;
+    folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes()))
+        && !folder.is_symlink()
+        && rustix::fs::open(folder.join("fifo"), OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+            .err()
+            == Some(rustix::io::Errno::NXIO)
+}
+
 pub struct JobServer {
     pub fifo: PathBuf,
     tokens: File,
@@ -68,10 +80,16 @@ pub struct Token<'a>(&'a JobServer);
 impl JobServer {
     pub fn start(jobs: usize) -> Result<Self> {
         // Not in the cache: its path may hold spaces, which MAKEFLAGS cannot, or be on a file system without pipes.
-        let folder = tempfile::Builder::new().prefix("gfxforge-jobs-").tempdir_in("/tmp")?;
-        let fifo = folder.path().join("fifo");
-        rustix::fs::mkfifoat(CWD, &fifo, Mode::RUSR | Mode::WUSR)?;
-        let mut tokens = File::options().read(true).write(true).open(&fifo)?;
+        crate::store::cache::children(Path::new("/tmp")).into_iter().filter(|folder| is_abandoned(folder)).for_each(
+            |folder| {
+                std::fs::remove_file(folder.join("fifo")).and_then(|()| std::fs::remove_dir(folder)).ok();
+            },
+        );
+        let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).tempdir_in("/tmp")?;
+        let (unopened, fifo) = (folder.path().join("new"), folder.path().join("fifo"));
+        rustix::fs::mkfifoat(CWD, &unopened, Mode::RUSR | Mode::WUSR)?;
+        let mut tokens = File::options().read(true).write(true).open(&unopened)?;
+        fs_err::rename(unopened, &fifo)?;
         tokens.write_all(&vec![b'+'; jobs])?;
         Ok(Self { fifo, tokens, _folder: folder })
     }

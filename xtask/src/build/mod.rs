@@ -214,7 +214,12 @@ impl Builder<'_> {
     }
 
     pub fn missing(&self, done: &Done) -> Vec<&str> {
-        self.resolved.components.iter().map(|component| component.name.as_str()).filter(|name| !done.contains_key(*name)).collect()
+        self.resolved
+            .components
+            .iter()
+            .map(|component| component.name.as_str())
+            .filter(|name| !done.contains_key(*name))
+            .collect()
     }
 
     /// Fetches the sources, tries the patches and installs the tools.
@@ -241,7 +246,12 @@ impl Builder<'_> {
             return Ok(workshop);
         }
         let identity = if self.rebuild.is_some() { Identity::OTHER } else { Identity::USUAL };
-        let sandbox = Sandbox::choose(&self.store().cache, self.fetcher.host_tools(&self.resolved.host)?, self.use_sandbox, identity)?;
+        let sandbox = Sandbox::choose(
+            &self.store().cache,
+            self.fetcher.host_tools(&self.resolved.host)?,
+            self.use_sandbox,
+            identity,
+        )?;
         if let Sandbox::RealFolder { base, reason } = &sandbox {
             progress::note(format!("no sandbox ({reason}); components build one at a time in {}", base.display()));
         }
@@ -251,7 +261,8 @@ impl Builder<'_> {
 
     /// How many components may build on this machine at once.
     pub fn most_at_once(&self) -> usize {
-        let has_one_folder = self.workshop.get().is_some_and(|workshop| matches!(workshop.sandbox, Sandbox::RealFolder { .. }));
+        let has_one_folder =
+            self.workshop.get().is_some_and(|workshop| matches!(workshop.sandbox, Sandbox::RealFolder { .. }));
         if has_one_folder { 1 } else { self.budget.jobs }
     }
 
@@ -268,9 +279,11 @@ impl Builder<'_> {
         std::thread::scope(|scope| {
             loop {
                 while running.len() < most_running && first_error.is_none() {
-                    let is_ready = |component: &&Component| component.all_depends.iter().all(|name| done.contains_key(name));
+                    let is_ready =
+                        |component: &&Component| component.all_depends.iter().all(|name| done.contains_key(name));
                     let Some(index) = waiting.iter().position(is_ready) else { break };
-                    let below: Done = waiting[index].all_depends.iter().map(|name| (name.clone(), done[name].clone())).collect();
+                    let below: Done =
+                        waiting[index].all_depends.iter().map(|name| (name.clone(), done[name].clone())).collect();
                     let (component, sender, failed) = (waiting.remove(index), sender.clone(), &failed);
                     running.insert(component.name.as_str());
                     scope.spawn(move || {
@@ -315,7 +328,9 @@ impl Builder<'_> {
         let (key, may_share) = (manifest.key(), sharing::flaw(component, below).is_none());
         let is_for_a_job = may_share && self.is_for_a_job(component);
         // The job takes this lock itself, and may well have our cache.
-        let _lock = (!is_for_a_job).then(|| self.store().cache.lock(&key.to_string(), &format!("building {}", component.name))).transpose()?;
+        let _lock = (!is_for_a_job)
+            .then(|| self.store().cache.lock(&key.to_string(), &format!("building {}", component.name)))
+            .transpose()?;
         if let Some(record) = self.stored(component, &manifest)? {
             return Ok(Some(Finished::new(component, record, Outcome::Cached)));
         }
@@ -340,7 +355,12 @@ impl Builder<'_> {
     }
 
     /// Builds a component here and stores it, unless `is_called_off` when its turn comes.
-    pub fn make(&self, component: &Component, outputs: &BTreeMap<String, Digest>, is_called_off: impl Fn() -> bool) -> Result<Option<Record>> {
+    pub fn make(
+        &self,
+        component: &Component,
+        outputs: &BTreeMap<String, Digest>,
+        is_called_off: impl Fn() -> bool,
+    ) -> Result<Option<Record>> {
         let (store, manifest) = (self.store(), self.manifest(component, outputs)?);
         let workshop = (component.kind != Kind::Copy).then(|| self.workshop()).transpose()?;
         let _token = workshop.map(|workshop| workshop.jobs.acquire()).transpose()?;
@@ -360,7 +380,11 @@ impl Builder<'_> {
             digest: store.add_tree(&built.output)?,
             size: built.output.size(),
             patches: built.patches,
-            provenance: Provenance { seconds, local: component.inputs.iter().any(|input| input.source.is_local()), ..built.provenance },
+            provenance: Provenance {
+                seconds,
+                local: component.inputs.iter().any(|input| input.source.is_local()),
+                ..built.provenance
+            },
             manifest,
         };
         store.add_record(&record)?;
@@ -371,7 +395,9 @@ impl Builder<'_> {
 
     /// Whether the component's tree is kept and reused, because it is being worked on.
     pub fn reuses_tree(&self, component: &Component) -> bool {
-        let is_worked_on = self.keep_trees || component.debug || component.inputs.iter().any(|input| input.source.is_being_worked_on());
+        let is_worked_on = self.keep_trees
+            || component.debug
+            || component.inputs.iter().any(|input| input.source.is_being_worked_on());
         is_worked_on && !self.starts_clean
     }
 

@@ -81,7 +81,8 @@ pub fn licenses(component: &str, sources: &BTreeMap<String, Tree>, rules: &Outpu
     for (source, tree) in sources {
         let folder = if source == component { String::new() } else { format!("{source}/") };
         for path in tree.0.keys().filter(|path| rules.licenses.matches(path)) {
-            let place = format!("{LICENSES}/{component}/{folder}{}", patterns::below(path, conda::LICENSES).unwrap_or(path));
+            let place =
+                format!("{LICENSES}/{component}/{folder}{}", patterns::below(path, conda::LICENSES).unwrap_or(path));
             found.0.extend(tree.file(path).map(|blob| (place, Entry { node: Node::File(blob), role: Role::Runtime })));
         }
     }
@@ -107,10 +108,8 @@ fn replace_in(store: &Store, entry: &mut Entry, from: &Regex, to: &str) -> Resul
 }
 
 pub fn check_files(store: &Store, output: &Tree, expect: &Expectations) -> Result<()> {
-    let absent = expect
-        .files
-        .iter()
-        .filter(|pattern| !output.0.keys().any(|path| pattern.matches(path) && output.has(path)));
+    let absent =
+        expect.files.iter().filter(|pattern| !output.0.keys().any(|path| pattern.matches(path) && output.has(path)));
     let mut unmet: Vec<String> = absent.map(|pattern| format!("no file matches `{pattern}`")).collect();
     for (path, symbols) in &expect.symbols {
         let Some(blob) = output.file(path) else {

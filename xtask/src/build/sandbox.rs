@@ -139,7 +139,11 @@ fn bubblewrap(host_tools: &Path, identity: Identity) -> Result<Command> {
             "--unshare-user",
             "--die-with-parent",
             "--hostname",
-            identity.host, "--uid", identity.id, "--gid", identity.id,
+            identity.host,
+            "--uid",
+            identity.id,
+            "--gid",
+            identity.id,
         ])
         .args(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--ro-bind", LOADER, LOADER, "--ro-bind"])
         .args([host_tools, Path::new(layout::HOST)]);

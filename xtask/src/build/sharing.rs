@@ -47,7 +47,9 @@ pub enum Push {
 pub fn flaw(component: &Component, done: &Done) -> Option<String> {
     let own = done.get(&component.name).and_then(|finished| finished.provenance.flaw());
     own.map(|flaw| format!("it was built {flaw}")).or_else(|| {
-        component.all_depends.iter().find_map(|name| Some(format!("it depends on {name}, which was built {}", done.get(name)?.provenance.flaw()?)))
+        component.all_depends.iter().find_map(|name| {
+            Some(format!("it depends on {name}, which was built {}", done.get(name)?.provenance.flaw()?))
+        })
     })
 }
 
@@ -63,11 +65,18 @@ impl Builder<'_> {
     /// any file has moved.
     pub fn offers(&self, wanted: &impl Fn(&Component) -> bool, done: &Done) -> Result<Vec<Offer>> {
         let Some(remote) = self.sharing.remote else { return Ok(Vec::new()) };
-        let mut digests: BTreeMap<String, Digest> = done.iter().map(|(name, finished)| (name.clone(), finished.digest)).collect();
-        let mut waiting = Vec::from_iter(self.resolved.components.iter().filter(|component| wanted(component) && !done.contains_key(&component.name)));
+        let mut digests: BTreeMap<String, Digest> =
+            done.iter().map(|(name, finished)| (name.clone(), finished.digest)).collect();
+        let mut waiting = Vec::from_iter(
+            self.resolved
+                .components
+                .iter()
+                .filter(|component| wanted(component) && !done.contains_key(&component.name)),
+        );
         let mut offers = Vec::new();
         loop {
-            let is_ready = |component: &mut &Component| component.all_depends.iter().all(|name| digests.contains_key(name));
+            let is_ready =
+                |component: &mut &Component| component.all_depends.iter().all(|name| digests.contains_key(name));
             let ready = Vec::from_iter(waiting.extract_if(.., is_ready));
             if ready.is_empty() {
                 return Ok(offers);
@@ -81,7 +90,8 @@ impl Builder<'_> {
                     None => asked.push((&component.name, manifest.key())),
                 }
             }
-            let answers = parallel::map(&asked, PARALLEL_DOWNLOADS, |(name, key)| Some((*name, remote.offer(name, *key)?)));
+            let answers =
+                parallel::map(&asked, PARALLEL_DOWNLOADS, |(name, key)| Some((*name, remote.offer(name, *key)?)));
             for (name, offer) in answers.into_iter().flatten() {
                 digests.insert(name.clone(), offer.record.digest);
                 offers.push(offer);
@@ -90,7 +100,9 @@ impl Builder<'_> {
     }
 
     pub(super) fn pull_one(&self, component: &Component, key: Digest) -> Result<Option<Record>> {
-        let Some((remote, offer)) = self.sharing.remote.and_then(|remote| Some((remote, remote.offer(&component.name, key)?))) else {
+        let Some((remote, offer)) =
+            self.sharing.remote.and_then(|remote| Some((remote, remote.offer(&component.name, key)?)))
+        else {
             return Ok(None);
         };
         remote.pull(self.store(), &[offer]);
@@ -99,7 +111,8 @@ impl Builder<'_> {
 
     /// Pushes each finished component that was a clean build.
     pub fn push<'d>(&self, remote: &Remote, done: &'d Done) -> Result<Vec<(&'d Finished, Push)>> {
-        let finished = self.resolved.components.iter().filter_map(|component| Some((component, done.get(&component.name)?)));
+        let finished =
+            self.resolved.components.iter().filter_map(|component| Some((component, done.get(&component.name)?)));
         let push = |(component, finished): (&Component, &'d Finished)| {
             let outcome = match flaw(component, done) {
                 Some(reason) => Push::Withheld(reason),
@@ -118,23 +131,31 @@ impl Builder<'_> {
 
     /// Whether a job would build it. What needs this machine's folders, or leaves a tree for the user, is built here.
     pub(super) fn is_for_a_job(&self, component: &Component) -> bool {
-        let stays = |component: &Component| self.keep_trees || component.debug || component.inputs.iter().any(|input| input.source.is_local());
+        let stays = |component: &Component| {
+            self.keep_trees || component.debug || component.inputs.iter().any(|input| input.source.is_local())
+        };
         let involved = |other: &&Component| other.name == component.name || component.all_depends.contains(&other.name);
-        self.sharing.launcher.is_some() && component.kind != Kind::Copy && !self.resolved.components.iter().filter(involved).any(stays)
+        self.sharing.launcher.is_some()
+            && component.kind != Kind::Copy
+            && !self.resolved.components.iter().filter(involved).any(stays)
     }
 
     /// Has a job build the component from the dependencies in `done`, and pulls the result.
     pub(super) fn launch(&self, component: &Component, key: Digest, done: &Done) -> Result<Record> {
-        let Sharing { remote: Some(remote), launcher: Some(launcher), .. } = self.sharing else { bail!("a launcher needs a remote") };
+        let Sharing { remote: Some(remote), launcher: Some(launcher), .. } = self.sharing else {
+            bail!("a launcher needs a remote")
+        };
         for name in &component.all_depends {
             self.push_key(remote, done[name].key)?;
         }
         let (name, task) = (&component.name, Task::start(&component.name, "building in a job"));
-        let order = BuildOrder { brief: Brief::of(self.resolved), label: self.label.to_owned(), component: name.clone(), key };
+        let order =
+            BuildOrder { brief: Brief::of(self.resolved), label: self.label.to_owned(), component: name.clone(), key };
         launcher.run::<()>("build", &order, name, &self.store().cache.log(self.label, &format!("{name}.job")))?;
         drop(task);
         remote.trust_again(key);
-        let lost = || Failure::surroundings(format!("a job built {name}, but it cannot be pulled from {}", remote.name));
+        let lost =
+            || Failure::surroundings(format!("a job built {name}, but it cannot be pulled from {}", remote.name));
         Ok(self.pull_one(component, key)?.ok_or_else(lost)?)
     }
 }

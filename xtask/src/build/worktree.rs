@@ -86,7 +86,9 @@ impl<'a> WorkTree<'a> {
     pub fn adopt(&self, lineage: Lineage, may_be_incremental: bool) -> Result<()> {
         let state = match self.state().ok() {
             // Only Ninja knows which of its outputs are whole, so a build that stopped anywhere else starts again.
-            Some(old) if old.lineage == lineage && !old.incremental && old.configured && !old.past_ninja => return Ok(()),
+            Some(old) if old.lineage == lineage && !old.incremental && old.configured && !old.past_ninja => {
+                return Ok(());
+            }
             Some(old) if old.lineage.configuration == lineage.configuration && may_be_incremental => {
                 let configured = old.configured && !old.entered && old.lineage.project == lineage.project;
                 State { lineage, configured, incremental: true, entered: false, past_ninja: false }
@@ -124,8 +126,10 @@ impl<'a> WorkTree<'a> {
     pub fn edit_some_sources(&self) -> Result<Tree> {
         const EDITED: usize = 8;
         let sources = self.checkout("src")?.tree();
-        let is_compiled = |path: &&String| [".c", ".cc", ".cpp", ".cl", ".hip"].iter().any(|ending| path.ends_with(ending));
-        let paths = Vec::from_iter(sources.0.keys().filter(is_compiled).filter(|path| sources.0[*path].blob().is_some()));
+        let is_compiled =
+            |path: &&String| [".c", ".cc", ".cpp", ".cl", ".hip"].iter().any(|ending| path.ends_with(ending));
+        let paths =
+            Vec::from_iter(sources.0.keys().filter(is_compiled).filter(|path| sources.0[*path].blob().is_some()));
         for (index, path) in paths.iter().enumerate().step_by(paths.len().div_ceil(EDITED).max(1)) {
             let mut file = fs_err::OpenOptions::new().append(true).open(self.folder.join("src").join(path))?;
             writeln!(file, "\n__attribute__((used)) static int gfxforge_edit_{index}(void) {{ return {index}; }}")?;

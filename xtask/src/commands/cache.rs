@@ -65,9 +65,13 @@ fn push(session: &Session, selection: &Selection) -> Result<Answer> {
     let done = builder.survey()?.done;
     let missing = builder.missing(&done);
     if done.is_empty() {
-        bail!(Failure::failed("nothing of this toolchain is built").hint("run `gfxforge build --push` with the same options"));
+        bail!(
+            Failure::failed("nothing of this toolchain is built")
+                .hint("run `gfxforge build --push` with the same options")
+        );
     }
-    let usage = missing.is_empty().then(|| Usage::with_or_without_targets(&chosen.resolved, &session.workspace)).transpose()?;
+    let usage =
+        missing.is_empty().then(|| Usage::with_or_without_targets(&chosen.resolved, &session.workspace)).transpose()?;
     let mut answer = push_all(&builder, remote, &done, usage.as_ref())?;
     answer.text.extend((!missing.is_empty()).then(|| format!("Not built: {}\n", missing.join(", "))));
     answer.json["missing"] = json!(missing);
@@ -82,7 +86,8 @@ pub fn push_all(builder: &Builder, remote: &Remote, done: &Done, usage: Option<&
             withheld += &format!("Not pushed: {}, because {reason}\n", finished.name);
         }
         let mut entry = json!(outcome);
-        (entry["name"], entry["key"], entry["digest"]) = (json!(finished.name), json!(finished.key), json!(finished.digest));
+        (entry["name"], entry["key"], entry["digest"]) =
+            (json!(finished.name), json!(finished.key), json!(finished.digest));
         components.push(entry);
     }
     if let Some(usage) = usage.filter(|_| withheld.is_empty()) {
@@ -101,7 +106,10 @@ fn pull(session: &Session, selection: &Selection) -> Result<Answer> {
     let json = json!({"remote": remote.name, "components": components, "missing": missing});
     // Here there is no build to fall back on.
     if remote.trouble().is_some() || remote.has_damage() {
-        bail!(Failure::surroundings(format!("cannot pull {} from {}", progress::some_of(&missing), remote.name)).with_report(json));
+        bail!(
+            Failure::surroundings(format!("cannot pull {} from {}", progress::some_of(&missing), remote.name))
+                .with_report(json)
+        );
     }
     let mut text = progress::table(&Vec::from_iter(components.iter().map(|finished| summary_row(finished))));
     text.extend((!missing.is_empty()).then(|| format!("Still to be built: {}\n", missing.join(", "))));
@@ -116,25 +124,56 @@ fn size(session: &Session) -> Answer {
         ("host tools", cache.internal("hosts")),
         ("git", cache.internal("git")),
     ];
-    let sizes = |folders: &[(&'static str, std::path::PathBuf)]| Vec::from_iter(folders.iter().map(|(name, folder)| (*name, size_of(folder))));
+    let sizes = |folders: &[(&'static str, std::path::PathBuf)]| {
+        Vec::from_iter(folders.iter().map(|(name, folder)| (*name, size_of(folder))))
+    };
     let (budgeted, others) = (sizes(&store.budgeted_folders()), sizes(&others));
     let rows = |sizes: &[(&str, u64)]| {
-        progress::table(&Vec::from_iter(sizes.iter().map(|(name, size)| vec![format!("  {name}"), HumanBytes(*size).to_string()])))
+        progress::table(&Vec::from_iter(
+            sizes.iter().map(|(name, size)| vec![format!("  {name}"), HumanBytes(*size).to_string()]),
+        ))
     };
     let total: u64 = budgeted.iter().map(|(_, size)| size).sum();
-    let limit = session.size_budget.map_or("no budget is set".into(), |ByteSize(budget)| format!("the budget is {}", HumanBytes(budget)));
-    let text = format!("{}: {}; {limit}\n{}Outside the budget:\n{}", cache.root.display(), HumanBytes(total), rows(&budgeted), rows(&others));
-    let sizes: serde_json::Map<_, _> = budgeted.iter().chain(&others).map(|(name, size)| (name.replace(' ', "-"), json!(size))).collect();
-    Answer::new(text, json!({"cache": cache.root, "budgeted": total, "budget": session.size_budget.map(|budget| budget.0), "sizes": sizes}))
+    let limit = session
+        .size_budget
+        .map_or("no budget is set".into(), |ByteSize(budget)| format!("the budget is {}", HumanBytes(budget)));
+    let text = format!(
+        "{}: {}; {limit}\n{}Outside the budget:\n{}",
+        cache.root.display(),
+        HumanBytes(total),
+        rows(&budgeted),
+        rows(&others)
+    );
+    let sizes: serde_json::Map<_, _> =
+        budgeted.iter().chain(&others).map(|(name, size)| (name.replace(' ', "-"), json!(size))).collect();
+    Answer::new(
+        text,
+        json!({"cache": cache.root, "budgeted": total, "budget": session.size_budget.map(|budget| budget.0), "sizes": sizes}),
+    )
 }
 
 fn collect(session: &Session, dry_run: bool) -> Result<Answer> {
     let store = session.store();
-    let evict = || store.evict(session.size_budget.map_or(u64::MAX, |budget| budget.0), std::time::SystemTime::now(), dry_run);
-    let eviction = if dry_run { evict()? } else { store.cache.alone(true, || store.cache.sweep().and_then(|()| evict()))?.unwrap_or_default() };
+    let evict =
+        || store.evict(session.size_budget.map_or(u64::MAX, |budget| budget.0), std::time::SystemTime::now(), dry_run);
+    let eviction = if dry_run {
+        evict()?
+    } else {
+        store.cache.alone(true, || store.cache.sweep().and_then(|()| evict()))?.unwrap_or_default()
+    };
     let verb = if dry_run { "Would remove" } else { "Removed" };
-    let mut text = format!("{verb} {} items: {} -> {}\n", eviction.removed, HumanBytes(eviction.before), HumanBytes(eviction.after));
-    text.extend(session.size_budget.is_none().then_some("To forget old builds too, give `--budget 50GB`, or set `budget` in gfxforge.toml.\n"));
+    let mut text = format!(
+        "{verb} {} items: {} -> {}\n",
+        eviction.removed,
+        HumanBytes(eviction.before),
+        HumanBytes(eviction.after)
+    );
+    text.extend(
+        session
+            .size_budget
+            .is_none()
+            .then_some("To forget old builds too, give `--budget 50GB`, or set `budget` in gfxforge.toml.\n"),
+    );
     Ok(Answer::new(text, json!(eviction)))
 }
 

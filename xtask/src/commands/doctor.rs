@@ -109,12 +109,19 @@ fn sandbox(session: &Session) -> Result<Finding> {
             "not tried: bubblewrap comes with the host tools, which the first build installs".into(),
         ));
     }
-    Ok(match Sandbox::choose(&session.store().cache, tools, session.use_sandbox, crate::build::sandbox::Identity::USUAL)? {
-        Sandbox::Bubblewrap { .. } => (Verdict::Ok, "bubblewrap works".into()),
-        Sandbox::RealFolder { base, reason } => {
-            (Verdict::Note, format!("none ({reason}); components build one at a time in {}", base.display()))
-        }
-    })
+    Ok(
+        match Sandbox::choose(
+            &session.store().cache,
+            tools,
+            session.use_sandbox,
+            crate::build::sandbox::Identity::USUAL,
+        )? {
+            Sandbox::Bubblewrap { .. } => (Verdict::Ok, "bubblewrap works".into()),
+            Sandbox::RealFolder { base, reason } => {
+                (Verdict::Note, format!("none ({reason}); components build one at a time in {}", base.display()))
+            }
+        },
+    )
 }
 
 fn gpus() -> Finding {

@@ -39,22 +39,33 @@ pub fn check_destination(file: &Path) -> Result<()> {
 pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let chosen = session.choose(&options.choice, &[])?;
     let (usage, prefix) = (Usage::of(&chosen.resolved, &session.workspace)?, session.default_prefix(&chosen));
-    let file = options.output.clone().unwrap_or_else(|| format!("{}.tar.gz", prefix.file_name().unwrap_or_default().display()).into());
+    let file = options
+        .output
+        .clone()
+        .unwrap_or_else(|| format!("{}.tar.gz", prefix.file_name().unwrap_or_default().display()).into());
     check_destination(&file)?;
     let compression = match file.extension().and_then(|ending| ending.to_str()) {
         Some("gz" | "tgz") => Compression::Gzip,
         Some("zst" | "tzst") => Compression::Zstd,
         Some("tar") => Compression::None,
-        _ => bail!(Failure::input(format!("the name {} does not say how to compress", file.display())).hint("end it in .tar.gz, .tar.zst or .tar")),
+        _ => bail!(
+            Failure::input(format!("the name {} does not say how to compress", file.display()))
+                .hint("end it in .tar.gz, .tar.zst or .tar")
+        ),
     };
     let (done, _) = session.realize(&chosen, &usage, prefix)?;
     let (store, _task) = (session.store(), Task::start("export", "packing"));
     let tree = assemble::tree(store, &done, &usage)?;
     let (sha256, size) = replace_file(&file, |file| {
-        let compressor = tarball::write(store, &tree, TOP, &Default::default(), Compressor::new(compression, Hashing::new(file)))?;
+        let compressor =
+            tarball::write(store, &tree, TOP, &Default::default(), Compressor::new(compression, Hashing::new(file)))?;
         let (sha256, size, _) = compressor.finish()?.finish();
         Ok((sha256, size))
     })?;
-    let text = format!("Wrote {} ({})\nSHA-256 {sha256}\nUnpack it anywhere, and then:  . {TOP}/{ACTIVATION_SCRIPT}\n", file.display(), HumanBytes(size));
+    let text = format!(
+        "Wrote {} ({})\nSHA-256 {sha256}\nUnpack it anywhere, and then:  . {TOP}/{ACTIVATION_SCRIPT}\n",
+        file.display(),
+        HumanBytes(size)
+    );
     Ok(Answer::new(text, json!({"file": file, "sha256": sha256, "size": size})))
 }

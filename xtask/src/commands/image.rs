@@ -57,7 +57,11 @@ fn tagged(text: &str) -> Result<Reference> {
 
 /// Any text as a part of an image's name.
 fn slug(text: &str) -> String {
-    let words = Vec::from_iter(text.split(|c: char| !c.is_ascii_alphanumeric() && c != '.').map(|word| word.trim_matches('.')).filter(|word| !word.is_empty()));
+    let words = Vec::from_iter(
+        text.split(|c: char| !c.is_ascii_alphanumeric() && c != '.')
+            .map(|word| word.trim_matches('.'))
+            .filter(|word| !word.is_empty()),
+    );
     if words.is_empty() { "rocm".into() } else { words.join("-").to_lowercase() }
 }
 
@@ -66,7 +70,9 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let destinations = options.push.iter().map(|text| tagged(text)).collect::<Result<Vec<_>>>()?;
     let label = |text: &String| {
         let parts = text.split_once('=').filter(|(name, _)| !name.is_empty());
-        parts.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or_else(|| Failure::input(format!("`--label {text}` is not `NAME=VALUE`")))
+        parts
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .ok_or_else(|| Failure::input(format!("`--label {text}` is not `NAME=VALUE`")))
     };
     let labels = options.label.iter().map(label).collect::<Result<_, _>>()?;
     options.output.iter().try_for_each(|file| super::export::check_destination(file))?;
@@ -81,12 +87,21 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let base = if session.size_budget.is_some() { base()? } else { early };
     let image = image::make(&session.builder(&chosen), &done, &usage, Request { profile: &profile, base, labels })?;
 
-    let (digest, size) = (oci::name_of(image.digest()), image.layers.iter().map(|layer| layer.descriptor.size).sum::<u64>());
+    let (digest, size) =
+        (oci::name_of(image.digest()), image.layers.iter().map(|layer| layer.descriptor.size).sum::<u64>());
     let in_megabytes = |size: u64| ByteSize(size).display().si().to_string();
-    let rows = image.layers.iter().map(|layer| vec![layer.name.clone(), in_megabytes(layer.descriptor.size), layer.descriptor.digest.short()]);
+    let rows = image
+        .layers
+        .iter()
+        .map(|layer| vec![layer.name.clone(), in_megabytes(layer.descriptor.size), layer.descriptor.digest.short()]);
     let table = progress::table(&Vec::from_iter(rows));
     if let Some(ByteSize(limit)) = options.size_limit.filter(|limit| size > limit.0) {
-        bail!(Failure::failed(format!("the image has {}, over the limit of {}\n{}", in_megabytes(size), in_megabytes(limit), table.trim_end())));
+        bail!(Failure::failed(format!(
+            "the image has {}, over the limit of {}\n{}",
+            in_megabytes(size),
+            in_megabytes(limit),
+            table.trim_end()
+        )));
     }
     let (mut text, mut sent) = (format!("{table}\n{digest}, {} compressed\n", in_megabytes(size)), BTreeSet::new());
     if let Some(file) = &options.output {

@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::Answer;
-use crate::build::sharing::{BuildOrder, Push, Sharing};
 use crate::build::Builder;
+use crate::build::sharing::{BuildOrder, Push, Sharing};
 use crate::error::Failure;
 use crate::session::{Chosen, Session};
 use crate::verify::{self, RebuildOrder};
@@ -33,8 +33,10 @@ fn build(session: &Session, order: BuildOrder) -> Result<()> {
     let builder = Builder { starts_clean: true, ..session.builder(&chosen) };
     let done = builder.build(|_| true)?;
     if done[&order.component].key != order.key {
-        bail!(Failure::surroundings(format!("the job's {} has another key than ours", order.component))
-            .hint("each node must see the same workspace and the same gfxforge"));
+        bail!(
+            Failure::surroundings(format!("the job's {} has another key than ours", order.component))
+                .hint("each node must see the same workspace and the same gfxforge")
+        );
     }
     for (finished, outcome) in builder.push(session.require_remote()?, &done)? {
         if let Push::Withheld(reason) = outcome {
@@ -46,6 +48,11 @@ fn build(session: &Session, order: BuildOrder) -> Result<()> {
 
 fn rebuild(session: &Session, order: &RebuildOrder) -> Result<impl serde::Serialize + use<>> {
     let chosen = Chosen::of_order(order.brief.resolve(&session.workspace)?, "rebuild".into());
-    let builder = Builder { rebuild: Some(order.mode), starts_clean: true, sharing: Sharing::default(), ..session.builder(&chosen) };
+    let builder = Builder {
+        rebuild: Some(order.mode),
+        starts_clean: true,
+        sharing: Sharing::default(),
+        ..session.builder(&chosen)
+    };
     verify::serve(&builder, order)
 }

@@ -13,6 +13,7 @@ use crate::feeds::entry::Entry;
 use crate::feeds::listing::Content;
 use crate::load::document::Text;
 use crate::load::feed;
+use crate::load::profile::{self, Profile};
 use crate::load::recipe::Recipe;
 use crate::load::suite::{self, Suite};
 use crate::load::toolchain::{Host, Maturity, Toolchain};
@@ -91,6 +92,12 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let feeds: BTreeMap<String, Text> =
         workspace.names(feed::FOLDER).into_iter().map(read_feed).collect::<Result<_>>()?;
 
+    let profiles = workspace
+        .names(profile::FOLDER)
+        .into_iter()
+        .map(|name| Ok((name.clone(), Profile::load(workspace, &name)?.description)));
+    let profiles: BTreeMap<String, Text> = profiles.collect::<Result<_>>()?;
+
     let mut text = format!("Toolchains (--toolchain):\n{}", progress::table(&rows));
     text += "  built: gfxforge's CI builds it.  planned: pinned and resolved, but never built by that CI.\n";
     for (title, entries) in [
@@ -98,6 +105,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         ("Components (--only)", &components),
         ("Suites (test --suite)", &suites),
         ("Feeds (bisect --feed, --toolchain FEED@ENTRY)", &feeds),
+        ("Images (image --profile)", &profiles),
         ("Host tools (--host)", &hosts),
     ] {
         let rows: Vec<_> =
@@ -109,6 +117,6 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     };
     Ok(Answer::new(
         text,
-        json!({"toolchains": toolchains, "variants": named(&variants), "components": named(&components), "suites": named(&suites), "feeds": named(&feeds), "hosts": named(&hosts)}),
+        json!({"toolchains": toolchains, "variants": named(&variants), "components": named(&components), "suites": named(&suites), "feeds": named(&feeds), "profiles": named(&profiles), "hosts": named(&hosts)}),
     ))
 }

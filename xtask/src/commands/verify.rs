@@ -54,11 +54,17 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let (resolved, builder, store) = (&chosen.resolved, session.builder(&chosen), session.store());
     options.skip.iter().try_for_each(|name| resolved.component(name).map(drop))?;
     let expected = Expected::load(&session.workspace, &resolved.toolchain.name)?;
-    let record_file = options.record.then(|| Expected::destination(&session.workspace, &resolved.toolchain.name)).transpose()?;
-    let is_wanted = |name: &String| (options.only.is_empty() || options.only.contains(name)) && !options.skip.contains(name);
+    let record_file =
+        options.record.then(|| Expected::destination(&session.workspace, &resolved.toolchain.name)).transpose()?;
+    let is_wanted =
+        |name: &String| (options.only.is_empty() || options.only.contains(name)) && !options.skip.contains(name);
     let components = Vec::from_iter(resolved.components.iter().filter(|component| is_wanted(&component.name)));
     let done = builder.build(|_| true)?;
-    let rebuilt = if options.expected { Default::default() } else { verify::rebuild(session, &builder, &components, &done, options.rebuild)? };
+    let rebuilt = if options.expected {
+        Default::default()
+    } else {
+        verify::rebuild(session, &builder, &components, &done, options.rebuild)?
+    };
 
     let mut verdicts = Vec::new();
     for component in &components {
@@ -79,7 +85,8 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
             differences,
         });
     }
-    let same = Vec::from_iter(verdicts.iter().filter(|verdict| verdict.reproducible).map(|verdict| &done[verdict.name]));
+    let same =
+        Vec::from_iter(verdicts.iter().filter(|verdict| verdict.reproducible).map(|verdict| &done[verdict.name]));
     let varied = if options.expected { Vec::new() } else { varied(rebuilt.values(), options.rebuild) };
     let mut text = render(&verdicts) + &format!("\n{} of {} components are identical.\n", same.len(), verdicts.len());
     if !varied.is_empty() {
@@ -110,8 +117,12 @@ fn render(verdicts: &[Verdict]) -> String {
     let row = |verdict: &Verdict| {
         let word = match (verdict.rebuilt, verdict.expected) {
             (None, None) => "no digest is on record for these inputs".into(),
-            (Some(second), _) if second != verdict.digest => format!("differs in {} of its files", verdict.differing.len()),
-            (_, Some(expected)) if expected != verdict.digest => format!("differs from the digest on record, {}", expected.short()),
+            (Some(second), _) if second != verdict.digest => {
+                format!("differs in {} of its files", verdict.differing.len())
+            }
+            (_, Some(expected)) if expected != verdict.digest => {
+                format!("differs from the digest on record, {}", expected.short())
+            }
             (_, Some(_)) => "identical, and as on record".into(),
             (_, None) => "identical".into(),
         };
@@ -125,7 +136,10 @@ fn render(verdicts: &[Verdict]) -> String {
             text += &format!("  likely cause: {cause}\n");
             text.extend(files.iter().map(|file| format!("  {}\n", file.display())));
         }
-        text.extend((verdict.differences.len() > MOST_SHOWN).then(|| format!("\n`--json` lists all the files of {}.\n", verdict.name)));
+        text.extend(
+            (verdict.differences.len() > MOST_SHOWN)
+                .then(|| format!("\n`--json` lists all the files of {}.\n", verdict.name)),
+        );
     }
     text
 }

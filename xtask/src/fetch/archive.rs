@@ -39,7 +39,8 @@ pub fn unpack(store: &Store, file: &Path, wanted: &dyn Fn(&str) -> bool) -> Resu
     let open = || Ok::<_, std::io::Error>(BufReader::with_capacity(1 << 18, fs_err::File::open(file)?));
     let limit = fs_err::metadata(file)?.len().saturating_mul(LARGEST_RATIO).clamp(ALWAYS_ALLOWED, LARGEST_EXPANSION);
     // Whether there is one top folder, and which files hard links need, shows only while reading.
-    let (mut shape, mut linked) = (if open()?.fill_buf()?.starts_with(b"!<arch>\n") { Shape::System } else { Shape::Wrapped }, HashSet::new());
+    let (mut shape, mut linked) =
+        (if open()?.fill_buf()?.starts_with(b"!<arch>\n") { Shape::System } else { Shape::Wrapped }, HashSet::new());
     loop {
         let known_links = linked.len();
         let mut read = |reader: &mut dyn BufRead| read_tar(store, reader, shape, limit, wanted, &mut linked);
@@ -47,7 +48,10 @@ pub fn unpack(store: &Store, file: &Path, wanted: &dyn Fn(&str) -> bool) -> Resu
             None => shape = Shape::Bare,
             Some(tree) if linked.len() == known_links => {
                 if let Some((link, target)) = tree.escaping_link() {
-                    bail!(Failure::input(format!("its link `{link}` leads outside the archive, to `{target}`")).hint("`skip` it in the recipe"));
+                    bail!(
+                        Failure::input(format!("its link `{link}` leads outside the archive, to `{target}`"))
+                            .hint("`skip` it in the recipe")
+                    );
                 }
                 return Ok(tree);
             }
@@ -111,10 +115,15 @@ fn read_tar(
     };
     for (index, entry) in archive.entries()?.enumerate() {
         let entry = entry?;
-        expanded = expanded.saturating_add(entry.size()).saturating_add(entry.raw_file_position().saturating_sub(end_of_last));
+        expanded =
+            expanded.saturating_add(entry.size()).saturating_add(entry.raw_file_position().saturating_sub(end_of_last));
         end_of_last = entry.raw_file_position().saturating_add(entry.header().entry_size()?.max(entry.size()));
         if expanded > limit || index >= MOST_ENTRIES {
-            let past = if expanded > limit { indicatif::HumanBytes(limit).to_string() } else { format!("{MOST_ENTRIES} entries") };
+            let past = if expanded > limit {
+                indicatif::HumanBytes(limit).to_string()
+            } else {
+                format!("{MOST_ENTRIES} entries")
+            };
             bail!(Failure::input(format!("it expands past the limit for an archive of its size, {past}")));
         }
         ration.set(entry.size() + LARGEST_HEADERS);

@@ -54,7 +54,8 @@ impl Mirrors {
         }
         urls.extend(archive.urls.iter().flat_map(|url| self.rewritten(url)));
         let snapshot = archive.debian.as_ref().and_then(|debian| {
-            let by_time = debian.snapshot.as_ref().map(|time| in_pool(&format!("archive/debian/{time}/pool/main"), debian));
+            let by_time =
+                debian.snapshot.as_ref().map(|time| in_pool(&format!("archive/debian/{time}/pool/main"), debian));
             debian.sha1.as_ref().map(|sha1| format!("file/{}", sha1.to_lowercase())).or(by_time)
         });
         if let Some(path) = snapshot {

@@ -138,7 +138,8 @@ impl Fetcher {
         }
         self.download(by_origin.values().flat_map(|needs| self.missing_files(needs[0].source)).collect())?;
         // An image's base has a hundred packages, which would bury all other messages.
-        let crowd = (by_origin.len() > MOST_SOURCES_SHOWN).then(|| Task::start("sources", &format!("unpacking {}", by_origin.len())));
+        let crowd = (by_origin.len() > MOST_SOURCES_SHOWN)
+            .then(|| Task::start("sources", &format!("unpacking {}", by_origin.len())));
         let failures = parallel::map(&Vec::from_iter(by_origin.into_values()), PARALLEL_DOWNLOADS, |needs| {
             Some((needs[0].source, self.unpack(needs, crowd.is_none()).err()?))
         });

@@ -59,8 +59,12 @@ impl<'a> Repository<'a> {
             .read()?;
             fs_err::rename(scratch.path().join("new"), &folder)?;
         }
-        // We hold the lock, so this is the litter of a git that was killed.
-        crate::store::cache::remove(&folder.join("shallow.lock"))?;
+        // We hold the lock, so git's own are the litter of one that was killed.
+        let entries =
+            walkdir::WalkDir::new(&folder).into_iter().filter_entry(|entry| entry.file_name() != "objects").flatten();
+        for entry in entries.filter(|entry| entry.path().extension().is_some_and(|ending| ending == "lock")) {
+            crate::store::cache::remove(entry.path())?;
+        }
         Ok(Self { fetcher, url: url.to_owned(), folder, _lock: lock })
     }
 

@@ -14,26 +14,47 @@ use crate::resolve::sources::{Archive, Origin, Source, inner_path};
 use crate::store::tree::{Node, Tree};
 
 pub fn plan<'a>(fetcher: &'a Fetcher, base: &'a Base) -> Plan<'a> {
-    Plan { name: "base".into(), identity: Digest::of_json(base), top: "", contents: Box::new(|| contents(fetcher, base)) }
+    Plan {
+        name: "base".into(),
+        identity: Digest::of_json(base),
+        top: "",
+        contents: Box::new(|| contents(fetcher, base)),
+    }
 }
 
 fn patterns(written: &[Text]) -> Result<Patterns> {
     let mut patterns = Patterns::default();
-    written.iter().try_for_each(|pattern| patterns.push(pattern).map_err(|failure| failure.at(pattern.place.clone())))?;
+    written
+        .iter()
+        .try_for_each(|pattern| patterns.push(pattern).map_err(|failure| failure.at(pattern.place.clone())))?;
     Ok(patterns)
 }
 
 fn source_of(package: &DebianPackage, base: &Base) -> Source {
     let (source, file) = package.place();
     let debian = DebianFile { package: source.into(), file: file.into(), sha1: None, snapshot: base.snapshot.clone() };
-    Source::whole(package.name(), Origin::Archive(Archive { sha256: package.sha256, urls: Vec::new(), debian: Some(debian), first_use_pin: None }))
+    Source::whole(
+        package.name(),
+        Origin::Archive(Archive {
+            sha256: package.sha256,
+            urls: Vec::new(),
+            debian: Some(debian),
+            first_use_pin: None,
+        }),
+    )
 }
 
 fn contents(fetcher: &Fetcher, base: &Base) -> Result<Contents> {
-    if let Some(name) = base.specs.iter().find(|name| base.packages.iter().all(|package| package.name() != name.as_str())) {
-        bail!(name.error(format!("`{name}` is not pinned")).hint("`gfxforge update --profile NAME` pins the packages of a profile"));
+    if let Some(name) =
+        base.specs.iter().find(|name| base.packages.iter().all(|package| package.name() != name.as_str()))
+    {
+        bail!(
+            name.error(format!("`{name}` is not pinned"))
+                .hint("`gfxforge update --profile NAME` pins the packages of a profile")
+        );
     }
-    let (store, sources) = (&fetcher.store, Vec::from_iter(base.packages.iter().map(|package| source_of(package, base))));
+    let (store, sources) =
+        (&fetcher.store, Vec::from_iter(base.packages.iter().map(|package| source_of(package, base))));
     let part = Part { skip: patterns(&base.skip)?, ..Part::default() };
     let needs = Vec::from_iter(sources.iter().map(|source| Need { source, part: part.clone() }));
     fetcher.prepare(&needs)?;
@@ -47,7 +68,10 @@ fn contents(fetcher: &Fetcher, base: &Base) -> Result<Contents> {
         let bytes = pieces.map(|blob| store.read(&blob)).collect::<Result<Vec<_>>>()?.concat();
         tree.insert(inner_path(path)?, store.add_text(&bytes)?);
     }
-    tree.insert("var/lib/dpkg/status".into(), store.add_text(base.packages.iter().map(status).collect::<String>().as_bytes())?);
+    tree.insert(
+        "var/lib/dpkg/status".into(),
+        store.add_text(base.packages.iter().map(status).collect::<String>().as_bytes())?,
+    );
     for (path, text) in &base.write {
         tree.insert(inner_path(path)?, store.add_text(text.as_bytes())?);
     }

@@ -44,15 +44,28 @@ impl Description<'_> {
 
     /// The components that the image holds, be it only inside others.
     fn held(&self) -> Vec<&Component> {
-        let shipped = Vec::from_iter(self.resolved.components.iter().filter(|component| self.shipped.iter().any(|finished| finished.name == component.name)));
-        let is_held = |component: &&Component| shipped.iter().any(|other| other.name == component.name || other.all_depends.contains(&component.name));
+        let shipped = Vec::from_iter(
+            self.resolved
+                .components
+                .iter()
+                .filter(|component| self.shipped.iter().any(|finished| finished.name == component.name)),
+        );
+        let is_held = |component: &&Component| {
+            shipped.iter().any(|other| other.name == component.name || other.all_depends.contains(&component.name))
+        };
         self.resolved.components.iter().filter(is_held).collect()
     }
 
     pub fn pins(&self) -> Value {
         let resolved = self.resolved;
-        let sources = self.sources().into_iter().map(|(name, source)| (name, json!({"version": source.version, "pin": pin_of(source)})));
-        let components = self.done.iter().map(|(name, finished)| (name, json!({"digest": finished.digest, "patches": finished.patches})));
+        let sources = self
+            .sources()
+            .into_iter()
+            .map(|(name, source)| (name, json!({"version": source.version, "pin": pin_of(source)})));
+        let components = self
+            .done
+            .iter()
+            .map(|(name, finished)| (name, json!({"digest": finished.digest, "patches": finished.patches})));
         json!({
             "format": 1, "toolchain": resolved.toolchain.name, "arch": Vec::from_iter(resolved.targets.iter().map(ToString::to_string)),
             "variants": resolved.variants, "host-tools": resolved.host.digest(), "sources": BTreeMap::from_iter(sources),
@@ -63,8 +76,11 @@ impl Description<'_> {
 
     pub fn labels(&self) -> BTreeMap<String, String> {
         let toolchain = &self.resolved.toolchain;
-        let licenses = BTreeSet::from_iter(self.held().into_iter().filter_map(|component| component.recipe.license.as_deref()));
-        let licenses = licenses.into_iter().map(|license| if license.contains(" OR ") { format!("({license})") } else { license.to_owned() });
+        let licenses =
+            BTreeSet::from_iter(self.held().into_iter().filter_map(|component| component.recipe.license.as_deref()));
+        let licenses = licenses
+            .into_iter()
+            .map(|license| if license.contains(" OR ") { format!("({license})") } else { license.to_owned() });
         let standard = [
             ("title", Some(format!("{} ({})", toolchain.name, self.profile.name))),
             ("description", Some(toolchain.description.as_ref().unwrap_or(&self.profile.description).to_string())),
@@ -74,20 +90,28 @@ impl Description<'_> {
             ("base.digest", self.base.map(|base| oci::name_of(base.digest))),
         ];
         let pins = BTreeMap::from_iter(self.sources().into_iter().map(|(name, source)| (name, pin_of(source))));
-        let own = [("arch", arch::joined(&self.resolved.targets, ",")), ("profile", self.profile.name.clone()), ("pins", json!(pins).to_string())];
-        let standard = standard.into_iter().filter_map(|(name, value)| Some((format!("org.opencontainers.image.{name}"), value?)));
+        let own = [
+            ("arch", arch::joined(&self.resolved.targets, ",")),
+            ("profile", self.profile.name.clone()),
+            ("pins", json!(pins).to_string()),
+        ];
+        let standard =
+            standard.into_iter().filter_map(|(name, value)| Some((format!("org.opencontainers.image.{name}"), value?)));
         standard.chain(own.map(|(name, value)| (format!("gfxforge.{name}"), value))).collect()
     }
 
     pub fn sbom(&self) -> Value {
-        let (held, program) = (self.held(), json!({"type": "application", "name": "gfxforge", "version": env!("CARGO_PKG_VERSION")}));
+        let (held, program) =
+            (self.held(), json!({"type": "application", "name": "gfxforge", "version": env!("CARGO_PKG_VERSION")}));
         let mut components = Vec::from_iter(held.iter().map(|component| self.component(component)));
         match self.base {
             Some(base) => components.push(json!({"type": "container", "name": base.name.as_deref().unwrap_or("base"), "version": oci::name_of(base.digest)})),
             None => components.extend(self.profile.base.packages.iter().map(|package| debian_package(package, &self.profile.base.suite))),
         }
         components.extend(self.profile.with_gfxforge.then(|| program.clone()));
-        let dependencies = held.iter().map(|component| json!({"ref": component.name, "dependsOn": BTreeSet::from_iter(&component.depends)}));
+        let dependencies = held
+            .iter()
+            .map(|component| json!({"ref": component.name, "dependsOn": BTreeSet::from_iter(&component.depends)}));
         json!({
             "bomFormat": "CycloneDX", "specVersion": "1.6", "version": 1,
             "metadata": {
@@ -101,7 +125,8 @@ impl Description<'_> {
     fn component(&self, component: &Component) -> Value {
         let finished = &self.done[&component.name];
         let applied = finished.patches.iter().filter(|patch| patch.outcome == PatchOutcome::Applied);
-        let properties = applied.map(|patch| ("patch", patch.name.clone())).chain([("digest", finished.digest.to_string())]);
+        let properties =
+            applied.map(|patch| ("patch", patch.name.clone())).chain([("digest", finished.digest.to_string())]);
         let mut entry = json!({
             "type": "library", "bom-ref": component.name, "name": component.name,
             "properties": Vec::from_iter(properties.map(|(name, value)| json!({"name": format!("gfxforge:{name}"), "value": value}))),
@@ -123,7 +148,12 @@ fn ancestors(source: &Source) -> Vec<Value> {
     source.version.iter().for_each(|version| entry["version"] = json!(version));
     let (kind, url) = match &source.origin {
         Origin::Conda(packages) => {
-            return packages.iter().map(|package| json!({"type": "library", "name": package.file_name(), "hashes": hashes(package.sha256)})).collect();
+            return packages
+                .iter()
+                .map(
+                    |package| json!({"type": "library", "name": package.file_name(), "hashes": hashes(package.sha256)}),
+                )
+                .collect();
         }
         Origin::Archive(archive) => {
             entry["hashes"] = hashes(archive.sha256);
@@ -138,6 +168,11 @@ fn ancestors(source: &Source) -> Vec<Value> {
 
 fn debian_package(package: &DebianPackage, suite: &str) -> Value {
     let escaped = |text: &str| text.replace('+', "%2B");
-    let purl = format!("pkg:deb/debian/{}@{}?arch={}&distro={suite}", escaped(package.name()), escaped(&package.version), package.architecture());
+    let purl = format!(
+        "pkg:deb/debian/{}@{}?arch={}&distro={suite}",
+        escaped(package.name()),
+        escaped(&package.version),
+        package.architecture()
+    );
     json!({"type": "library", "name": package.name(), "version": package.version, "purl": purl, "hashes": hashes(package.sha256)})
 }

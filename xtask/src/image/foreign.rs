@@ -42,13 +42,17 @@ struct Saved {
 
 impl BaseImage {
     pub fn get(fetcher: &Fetcher, written: &str) -> Result<Self> {
-        let is_path = written.starts_with(['/', '.']) || written.ends_with(".tar") || Path::new(written).is_file() || Path::new(written).join("oci-layout").is_file();
+        let is_path = written.starts_with(['/', '.'])
+            || written.ends_with(".tar")
+            || Path::new(written).is_file()
+            || Path::new(written).join("oci-layout").is_file();
         if is_path {
             let unreadable = |error| Failure::input(format!("cannot use {written} as the base: {error:#}"));
             return Ok(Self::from_path(fetcher, written.as_ref()).map_err(unreadable)?);
         }
         let reference = Reference::parse(written)?;
-        Self::from_registry(fetcher, &Registry::new(reference.clone(), fetcher.offline)).with_context(|| format!("cannot use {reference} as the base"))
+        Self::from_registry(fetcher, &Registry::new(reference.clone(), fetcher.offline))
+            .with_context(|| format!("cannot use {reference} as the base"))
     }
 
     fn from_registry(fetcher: &Fetcher, registry: &Registry) -> Result<Self> {
@@ -57,7 +61,11 @@ impl BaseImage {
             let path = blob_path(cache, digest);
             if !path.exists() {
                 let mut file = cache.scratch_file()?;
-                ensure!(Digest::of_copy(open()?, &mut file)? == digest, "{} has the wrong checksum", oci::name_of(digest));
+                ensure!(
+                    Digest::of_copy(open()?, &mut file)? == digest,
+                    "{} has the wrong checksum",
+                    oci::name_of(digest)
+                );
                 cache::keep(file, &path)?;
             }
             cache::mark_used(&path);
@@ -98,7 +106,8 @@ impl BaseImage {
             };
             return Self::from_manifest(for_this_platform(read(&index)?)?, &checked, &|blob| checked(blob.digest));
         }
-        let saved: Vec<Saved> = read(&find("manifest.json").context("it is neither an OCI layout nor an archive of Docker's")?)?;
+        let saved: Vec<Saved> =
+            read(&find("manifest.json").context("it is neither an OCI layout nor an archive of Docker's")?)?;
         let [saved] = &saved[..] else { bail!("it holds {} images, not one", saved.len()) };
         let layer = |name: &String| {
             let file = find(name)?;
@@ -109,19 +118,25 @@ impl BaseImage {
     }
 
     /// `manifest` and `blob` give files that have been checked against their digests.
-    fn from_manifest(top: Digest, manifest: &dyn Fn(Digest) -> Result<PathBuf>, blob: &(dyn Fn(&Descriptor) -> Result<PathBuf> + Sync)) -> Result<Self> {
+    fn from_manifest(
+        top: Digest,
+        manifest: &dyn Fn(Digest) -> Result<PathBuf>,
+        blob: &(dyn Fn(&Descriptor) -> Result<PathBuf> + Sync),
+    ) -> Result<Self> {
         let mut document: Value = read(&manifest(top)?)?;
         for _ in 0..DEEPEST_INDEX {
             if document.get("manifests").is_some() {
                 document = read(&manifest(for_this_platform(serde_json::from_value(document)?)?)?)?;
             }
         }
-        let Manifest { config, layers, .. } = serde_json::from_value(document).context("its manifest is not that of an image")?;
+        let Manifest { config, layers, .. } =
+            serde_json::from_value(document).context("its manifest is not that of an image")?;
         let config = read(&blob(&config)?)?;
         let files = Task::start("base", "reading").map(&layers, PARALLEL_DOWNLOADS, blob);
         let with_oci_type = |(layer, file): (&Descriptor, Result<PathBuf>)| {
             let compression = ["gzip", "zstd"].into_iter().find(|name| layer.media_type.ends_with(name));
-            let media_type = format!("{}{}", oci::TAR_LAYER, compression.map_or(String::new(), |name| format!("+{name}")));
+            let media_type =
+                format!("{}{}", oci::TAR_LAYER, compression.map_or(String::new(), |name| format!("+{name}")));
             Ok((Descriptor::new(&media_type, layer.digest, layer.size), file?))
         };
         Self::new(top, config, layers.iter().zip(files).map(with_oci_type).collect::<Result<_>>()?)
@@ -130,7 +145,10 @@ impl BaseImage {
     fn new(digest: Digest, mut config: Value, layers: Vec<(Descriptor, PathBuf)>) -> Result<Self> {
         ensure!(config["os"] == "linux" && config["architecture"] == "amd64", "it is not for linux/amd64");
         let contents: Vec<Digest> = serde_json::from_value(config["rootfs"]["diff_ids"].clone())?;
-        ensure!(contents.len() == layers.len() && !layers.is_empty(), "it has no layers, or other ones than its configuration lists");
+        ensure!(
+            contents.len() == layers.len() && !layers.is_empty(),
+            "it has no layers, or other ones than its configuration lists"
+        );
         if !config["config"].is_object() {
             config["config"] = Value::Object(Default::default());
         }
@@ -148,7 +166,11 @@ fn read<T: serde::de::DeserializeOwned>(file: &Path) -> Result<T> {
 
 fn for_this_platform(index: Index) -> Result<Digest> {
     let fits = |entry: &&Descriptor| {
-        entry.platform.as_ref().is_none_or(|platform| platform["os"] == "linux" && platform["architecture"] == "amd64" && [None, Some("v1")].contains(&platform["variant"].as_str()))
+        entry.platform.as_ref().is_none_or(|platform| {
+            platform["os"] == "linux"
+                && platform["architecture"] == "amd64"
+                && [None, Some("v1")].contains(&platform["variant"].as_str())
+        })
     };
     let fitting = std::collections::BTreeSet::from_iter(index.manifests.iter().filter(fits).map(|entry| entry.digest));
     ensure!(fitting.len() == 1, "it holds {} images for linux/amd64, not one", fitting.len());

@@ -63,7 +63,8 @@ pub fn make_all(store: &Store, plans: &[Plan]) -> Result<Vec<Layer>> {
 fn make(store: &Store, plan: &Plan) -> Result<Layer> {
     let cache = &store.cache;
     let index = cache.internal(format!("layers/{}.json", Digest::of_json(&(LAYER_VERSION, plan.top, plan.identity))));
-    let is_there = |made: &Made| std::fs::metadata(blob_path(cache, made.digest)).is_ok_and(|found| found.len() == made.size);
+    let is_there =
+        |made: &Made| std::fs::metadata(blob_path(cache, made.digest)).is_ok_and(|found| found.len() == made.size);
     let made = match read_json(&index).ok().flatten().filter(is_there) {
         Some(made) => made,
         None => {
@@ -79,5 +80,10 @@ fn make(store: &Store, plan: &Plan) -> Result<Layer> {
     };
     let file = blob_path(cache, made.digest);
     cache::mark_used(&file);
-    Ok(Layer { name: plan.name.clone(), descriptor: Descriptor::new(oci::GZIP_LAYER, made.digest, made.size), content: made.content, file })
+    Ok(Layer {
+        name: plan.name.clone(),
+        descriptor: Descriptor::new(oci::GZIP_LAYER, made.digest, made.size),
+        content: made.content,
+        file,
+    })
 }

@@ -63,10 +63,21 @@ pub fn make(builder: &Builder, done: &Done, usage: &Usage, request: Request) -> 
         }
     }
     if shipped.is_empty() {
-        anyhow::bail!(crate::error::Failure::input(format!("no file of this toolchain is tagged for the profile `{}`", profile.name))
-            .hint("list them in `output.runtime` of their recipes"));
+        anyhow::bail!(
+            crate::error::Failure::input(format!(
+                "no file of this toolchain is tagged for the profile `{}`",
+                profile.name
+            ))
+            .hint("list them in `output.runtime` of their recipes")
+        );
     }
-    let description = describe::Description { resolved: builder.resolved, done, shipped: &shipped, profile, base: request.base.as_ref() };
+    let description = describe::Description {
+        resolved: builder.resolved,
+        done,
+        shipped: &shipped,
+        profile,
+        base: request.base.as_ref(),
+    };
     let mut last = if profile.files == Role::Runtime { BTreeMap::new() } else { assemble::generated_files(usage) };
     last.insert("share/gfxforge/pins.json".into(), format!("{:#}\n", description.pins()));
     last.insert("share/gfxforge/sbom.cdx.json".into(), format!("{:#}\n", description.sbom()));
@@ -74,13 +85,18 @@ pub fn make(builder: &Builder, done: &Done, usage: &Usage, request: Request) -> 
     let mut labels = description.labels();
     labels.extend(request.labels);
     let has = |path: &str| parts.iter().map(|(_, tree)| tree).chain([&last]).any(|tree| tree.has(path));
-    let (mut layers, mut config) = request.base.map_or((Vec::new(), default_config()), |base| (base.layers, base.config));
+    let (mut layers, mut config) =
+        request.base.map_or((Vec::new(), default_config()), |base| (base.layers, base.config));
     config["config"]["Env"] = json!(environment(&config["config"]["Env"], usage, profile, has));
 
     let mut plans = Vec::from_iter(layers.is_empty().then(|| base::plan(builder.fetcher, &profile.base)));
     plans.extend(parts.into_iter().map(|(name, tree)| Plan::of_tree(name, ROOT, tree)));
     if profile.with_gfxforge {
-        plans.push(Plan::of_tree("gfxforge".into(), "usr/local/bin", Tree::from_iter([("gfxforge".into(), own_program(store)?)])));
+        plans.push(Plan::of_tree(
+            "gfxforge".into(),
+            "usr/local/bin",
+            Tree::from_iter([("gfxforge".into(), own_program(store)?)]),
+        ));
     }
     plans.push(Plan::of_tree("description".into(), ROOT, last));
     let ours = layer::make_all(store, &plans)?;
@@ -89,7 +105,9 @@ pub fn make(builder: &Builder, done: &Done, usage: &Usage, request: Request) -> 
     labels.entry("org.opencontainers.image.created".into()).or_insert(created.clone());
     // Without an entry for each of the base's layers, the history would be refused.
     let mut history = config["history"].as_array().cloned().unwrap_or_else(|| vec![json!({}); layers.len()]);
-    history.extend(ours.iter().map(|layer| json!({"created": created, "created_by": format!("gfxforge: {}", layer.name)})));
+    history.extend(
+        ours.iter().map(|layer| json!({"created": created, "created_by": format!("gfxforge: {}", layer.name)})),
+    );
     layers.extend(ours);
     labels.iter().for_each(|(name, value)| config["config"]["Labels"][name] = json!(value));
     let config = serde_json::to_vec(&json!({
@@ -115,7 +133,11 @@ fn environment(of_base: &Value, usage: &Usage, profile: &Profile, has: impl Fn(&
     usage.prepend.retain(|_, folders| !folders.is_empty());
     let inherited = of_base.as_array().into_iter().flatten().filter_map(|variable| variable.as_str()?.split_once('='));
     let own = profile.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    let variables = [("PATH", DEFAULT_PATH)].into_iter().chain(inherited).chain(own).map(|(name, value)| (name.into(), value.into()));
+    let variables = [("PATH", DEFAULT_PATH)]
+        .into_iter()
+        .chain(inherited)
+        .chain(own)
+        .map(|(name, value)| (name.into(), value.into()));
     let variables = usage.environment(&Path::new("/").join(ROOT), variables);
     variables.iter().map(|(name, value)| format!("{}={}", name.display(), value.display())).collect()
 }
@@ -123,7 +145,11 @@ fn environment(of_base: &Value, usage: &Usage, profile: &Profile, has: impl Fn(&
 /// Through /proc, since Cargo may have replaced the file while we ran.
 fn own_program(store: &Store) -> Result<Node> {
     let path = Path::new("/proc/self/exe");
-    let blob = store::tree::Blob { sha256: crate::digest::Digest::of_file(path)?, size: fs_err::metadata(path)?.len(), executable: true };
+    let blob = store::tree::Blob {
+        sha256: crate::digest::Digest::of_file(path)?,
+        size: fs_err::metadata(path)?.len(),
+        executable: true,
+    };
     if !store.has(&blob) {
         store.add_expected(fs_err::File::open(path)?, &blob)?;
     }

@@ -33,8 +33,16 @@ impl Image {
 
     /// An OCI layout in a tar file, with the `manifest.json` that Docker's older image store reads instead.
     pub fn save(&self, cache: &Cache, name: &Reference, file: &Path) -> Result<()> {
-        let memo = cache.internal(format!("layers/saved/{}.json", Digest::of(std::path::absolute(file)?.as_os_str().as_encoded_bytes())));
-        let state = || std::fs::canonicalize(file).ok().filter(|file| file.is_file()).map(|file| (self.digest(), name.to_string(), Stamp::of(&file)));
+        let memo = cache.internal(format!(
+            "layers/saved/{}.json",
+            Digest::of(std::path::absolute(file)?.as_os_str().as_encoded_bytes())
+        ));
+        let state = || {
+            std::fs::canonicalize(file)
+                .ok()
+                .filter(|file| file.is_file())
+                .map(|file| (self.digest(), name.to_string(), Stamp::of(&file)))
+        };
         if state().is_some_and(|state| read_json(&memo).ok().flatten() == Some(state)) {
             return Ok(());
         }
@@ -48,7 +56,10 @@ impl Image {
         let documents = [
             ("oci-layout", json!({"imageLayoutVersion": "1.0.0"})),
             ("index.json", json!({"schemaVersion": 2, "mediaType": oci::INDEX, "manifests": [manifest]})),
-            ("manifest.json", json!([{"Config": path(Digest::of(&self.config)), "RepoTags": [name.to_string()], "Layers": layers}])),
+            (
+                "manifest.json",
+                json!([{"Config": path(Digest::of(&self.config)), "RepoTags": [name.to_string()], "Layers": layers}]),
+            ),
         ];
         cache::replace_file(file, |file| {
             let mut archive = tar::Builder::new(file);
@@ -57,7 +68,11 @@ impl Image {
                 tarball::append(&mut archive, name, 0o644, text.len() as u64, |out| out.write_all(text.as_bytes()))?;
             }
             for folder in ["blobs/", "blobs/sha256/"] {
-                archive.append_data(&mut tarball::header(tar::EntryType::Directory, 0o755, 0), folder, std::io::empty())?;
+                archive.append_data(
+                    &mut tarball::header(tar::EntryType::Directory, 0o755, 0),
+                    folder,
+                    std::io::empty(),
+                )?;
             }
             for (blob, content) in blobs {
                 tarball::append(&mut archive, &path(blob.digest), 0o644, blob.size, |out| match content {
@@ -73,9 +88,16 @@ impl Image {
     /// Gives the digests of the blobs that the registry lacked. The tag comes last.
     pub fn push(&self, registry: &Registry) -> Result<BTreeSet<Digest>> {
         let send = |(blob, content): &(Descriptor, Content)| {
-            if registry.has_blob(blob.digest)? { Ok(None) } else { registry.put_blob(blob, *content).map(|()| Some(blob.digest)) }
+            if registry.has_blob(blob.digest)? {
+                Ok(None)
+            } else {
+                registry.put_blob(blob, *content).map(|()| Some(blob.digest))
+            }
         };
-        let sent = Task::start("image", "pushing").map(&self.blobs(), PARALLEL_DOWNLOADS, send).into_iter().collect::<Result<Vec<_>>>()?;
+        let sent = Task::start("image", "pushing")
+            .map(&self.blobs(), PARALLEL_DOWNLOADS, send)
+            .into_iter()
+            .collect::<Result<Vec<_>>>()?;
         registry.put_manifest(registry.reference.tag_or_latest(), &self.manifest)?;
         Ok(sent.into_iter().flatten().collect())
     }

@@ -69,7 +69,6 @@ impl Text {
     pub fn as_str(&self) -> &str {
         &self.value
     }
-
 }
 
 /// A value and its place. What one gfxforge hands to another is in no file, and has none.

@@ -32,7 +32,9 @@ struct Grant {
 fn credential(reference: &Reference) -> Result<Option<DockerCredential>> {
     use CredentialRetrievalError::{ConfigNotFound, ConfigReadError, HelperFailure, NoCredentialConfigured};
     let server = if reference.host == DOCKER_HUB { "https://index.docker.io/v1/" } else { &reference.host };
-    match docker_credential::get_credential(server).or_else(|error| docker_credential::get_podman_credential(server).or(Err(error))) {
+    match docker_credential::get_credential(server)
+        .or_else(|error| docker_credential::get_podman_credential(server).or(Err(error)))
+    {
         Ok(credential) => Ok(Some(credential)),
         // A helper also fails when it merely has nothing for this registry.
         Err(ConfigNotFound | ConfigReadError | NoCredentialConfigured | HelperFailure { .. }) => Ok(None),
@@ -60,7 +62,11 @@ impl Login {
             return Ok(());
         };
         let parameter = |wanted: &str| {
-            bearer.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.to_unescaped())
+            bearer
+                .params
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+                .map(|(_, value)| value.to_unescaped())
         };
         let mut realm = Url::parse(&parameter("realm").context("its challenge names no token service")?)?;
         ensure!(realm.scheme() == "https" || reference.is_plain, "its token service has no TLS");
@@ -75,16 +81,22 @@ impl Login {
                 .finish();
             client.post(realm).header("content-type", "application/x-www-form-urlencoded").body(form)
         } else {
-            realm.query_pairs_mut().extend_pairs(service).extend_pairs(self.scopes.iter().map(|scope| ("scope", scope)));
+            realm
+                .query_pairs_mut()
+                .extend_pairs(service)
+                .extend_pairs(self.scopes.iter().map(|scope| ("scope", scope)));
             match credential {
-                Some(DockerCredential::UsernamePassword(user, password)) => client.get(realm).basic_auth(user, Some(password)),
+                Some(DockerCredential::UsernamePassword(user, password)) => {
+                    client.get(realm).basic_auth(user, Some(password))
+                }
                 _ => client.get(realm),
             }
         };
         let response = request.send().map_err(reqwest::Error::without_url).context("cannot reach its token service")?;
         ensure!(response.status().is_success(), "its token service answered {}; see `docker login`", response.status());
         let grant = serde_json::from_slice::<Grant>(&read_document(response)?).ok();
-        let token = grant.and_then(|grant| grant.token.or(grant.access_token)).context("its token service gave no token")?;
+        let token =
+            grant.and_then(|grant| grant.token.or(grant.access_token)).context("its token service gave no token")?;
         self.proof = Some(Proof::Token(token));
         Ok(())
     }

@@ -22,7 +22,8 @@ pub struct Reference {
 /// The distribution specification's grammar for a repository, a tag and a digest.
 static AFTER_HOST: LazyLock<Regex> = LazyLock::new(|| {
     let word = "[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*";
-    Regex::new(&format!("^({word}(?:/{word})*)(?::([A-Za-z0-9_][A-Za-z0-9._-]*))?(?:@sha256:([0-9a-f]+))?$")).expect("it is fixed")
+    Regex::new(&format!("^({word}(?:/{word})*)(?::([A-Za-z0-9_][A-Za-z0-9._-]*))?(?:@sha256:([0-9a-f]+))?$"))
+        .expect("it is fixed")
 });
 
 impl Reference {
@@ -36,7 +37,9 @@ impl Reference {
     pub fn parse(text: &str) -> Result<Self, Failure> {
         let text = text.trim().trim_end_matches('/');
         let (scheme, address) = text.split_once("://").unwrap_or(("docker", text));
-        if address.rsplit_once('@').is_some_and(|(_, rest)| !rest.starts_with("sha256:")) || address.matches('@').count() > 1 {
+        if address.rsplit_once('@').is_some_and(|(_, rest)| !rest.starts_with("sha256:"))
+            || address.matches('@').count() > 1
+        {
             return Err(Failure::input("a registry's name may have `@` only before `sha256:`")
                 .hint("credentials come from Docker's configuration: use `docker login`"));
         }

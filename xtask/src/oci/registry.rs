@@ -39,7 +39,9 @@ impl Registry {
 
     /// `name` is a tag or a digest.
     pub fn manifest(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        let accept = |request: RequestBuilder| Ok(request.header(header::ACCEPT, format!("{MANIFEST}, {INDEX}, {DOCKER_TYPES}")));
+        let accept = |request: RequestBuilder| {
+            Ok(request.header(header::ACCEPT, format!("{MANIFEST}, {INDEX}, {DOCKER_TYPES}")))
+        };
         self.send(Method::GET, self.url(&format!("manifests/{name}"))?, accept)?.map(read_document).transpose()
     }
 
@@ -53,7 +55,8 @@ impl Registry {
     }
 
     pub fn put_blob(&self, descriptor: &Descriptor, content: Content) -> Result<()> {
-        let opened = self.send(Method::POST, self.url("blobs/uploads/")?, |request| Ok(request.header(header::CONTENT_LENGTH, 0)))?;
+        let opened = self
+            .send(Method::POST, self.url("blobs/uploads/")?, |request| Ok(request.header(header::CONTENT_LENGTH, 0)))?;
         let mut place = self.location(&opened.context("it has no such repository")?)?;
         place.query_pairs_mut().append_pair("digest", &name_of(descriptor.digest));
         let upload = |request: RequestBuilder| {
@@ -66,8 +69,11 @@ impl Registry {
     }
 
     pub fn put_manifest(&self, tag: &str, manifest: &[u8]) -> Result<()> {
-        let upload = |request: RequestBuilder| Ok(request.header(header::CONTENT_TYPE, MANIFEST).body(manifest.to_vec()));
-        self.send(Method::PUT, self.url(&format!("manifests/{tag}"))?, upload)?.context("it has no such repository").map(drop)
+        let upload =
+            |request: RequestBuilder| Ok(request.header(header::CONTENT_TYPE, MANIFEST).body(manifest.to_vec()));
+        self.send(Method::PUT, self.url(&format!("manifests/{tag}"))?, upload)?
+            .context("it has no such repository")
+            .map(drop)
     }
 
     fn location(&self, response: &Response) -> Result<Url> {
@@ -103,7 +109,9 @@ impl Registry {
         adapt: &impl Fn(RequestBuilder) -> std::io::Result<RequestBuilder>,
     ) -> Result<Response, Setback> {
         let fatal = |error: anyhow::Error| Setback::Final(format!("{error:#}"));
-        let client = self.client.get_or_init(|| client_builder().redirect(reqwest::redirect::Policy::none()).build().map_err(root_cause));
+        let client = self
+            .client
+            .get_or_init(|| client_builder().redirect(reqwest::redirect::Policy::none()).build().map_err(root_cause));
         let client = client.as_ref().map_err(|reason| Setback::Final(reason.clone()))?;
         let login = || self.login.lock().unwrap_or_else(PoisonError::into_inner);
         let (origin, mut has_answered) = (self.url("").map_err(fatal)?.origin(), false);

@@ -67,7 +67,11 @@ impl Remote {
             Some(url) => Some(url.to_file_path().map_err(|()| written.error("this `file:` URL has no absolute path"))?),
             None if Reference::names_a_host(written) => None,
             None if written.contains(':') && !written.contains('/') => {
-                bail!(written.error("this registry needs a repository").hint("write it as in `registry.example:5000/team/cache`"))
+                bail!(
+                    written
+                        .error("this registry needs a repository")
+                        .hint("write it as in `registry.example:5000/team/cache`")
+                )
             }
             None => Some(std::path::absolute(written.path_from_its_file())?),
         };

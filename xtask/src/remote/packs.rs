@@ -31,7 +31,13 @@ fn size_of(pack: &[Blob]) -> u64 {
 }
 
 /// Gives the number of files in each pack, and the layers. With `replaces`, what the remote says that it has is sent too.
-pub fn push(repository: &Repository, store: &Store, record: &Record, jobs: usize, replaces: bool) -> Result<(Vec<usize>, Vec<Descriptor>)> {
+pub fn push(
+    repository: &Repository,
+    store: &Store,
+    record: &Record,
+    jobs: usize,
+    replaces: bool,
+) -> Result<(Vec<usize>, Vec<Descriptor>)> {
     let (tree, task) = (store.tree(record.digest)?, Task::start(&record.component, "pushing"));
     let put = |descriptor: Descriptor, content: Content| {
         if replaces || !repository.has_blob(descriptor.digest)? {
@@ -58,13 +64,25 @@ pub fn push(repository: &Repository, store: &Store, record: &Record, jobs: usize
 
 /// One result for each offer.
 pub fn pull(repository: &Repository, store: &Store, offers: &[Offer]) -> Vec<Result<()>> {
-    let task = Task::start("remote", &format!("pulling {}", crate::progress::some_of(&Vec::from_iter(offers.iter().map(|offer| &offer.record.component)))));
+    let task = Task::start(
+        "remote",
+        &format!(
+            "pulling {}",
+            crate::progress::some_of(&Vec::from_iter(offers.iter().map(|offer| &offer.record.component)))
+        ),
+    );
     let mut trees = parallel::map(offers, PARALLEL_DOWNLOADS, |offer| pull_tree(repository, offer));
     let mut packs: Vec<(usize, Digest, Vec<Blob>)> = Vec::new();
     for (index, (offer, pulled)) in offers.iter().zip(&trees).enumerate() {
         let Ok(tree) = pulled else { continue };
         let mut files = distinct_files(tree).into_iter();
-        packs.extend(offer.packs.iter().zip(&offer.layers[1..]).map(|(&count, layer)| (index, layer.digest, files.by_ref().take(count).collect())));
+        packs.extend(
+            offer
+                .packs
+                .iter()
+                .zip(&offer.layers[1..])
+                .map(|(&count, layer)| (index, layer.digest, files.by_ref().take(count).collect())),
+        );
     }
     packs.retain(|(.., files)| !files.iter().all(|blob| store.has(blob)));
     packs.sort_by_key(|(.., files)| std::cmp::Reverse(size_of(files)));

@@ -45,7 +45,8 @@ impl Serialize for Whole {
 
 impl<'de> Deserialize<'de> for Whole {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (mut toolchain, name, is_feed_entry, folders) = <(Toolchain, _, _, Vec<PathBuf>)>::deserialize(deserializer)?;
+        let (mut toolchain, name, is_feed_entry, folders) =
+            <(Toolchain, _, _, Vec<PathBuf>)>::deserialize(deserializer)?;
         toolchain.source.values_mut().zip(folders).for_each(|(source, folder)| source.folder = folder);
         Ok(Self(Toolchain { name, is_feed_entry, ..toolchain }))
     }

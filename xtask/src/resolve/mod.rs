@@ -113,8 +113,16 @@ pub fn resolve(workspace: &Workspace, toolchain: Toolchain, request: &Request) -
         resolver.visit(name, &mut Vec::new(), &mut components)?;
     }
     let Resolver { host, sources, variants, listed, .. } = resolver;
-    let resolved =
-        Resolved { toolchain, request: request.clone(), host, targets: request.targets.clone(), variants, listed, sources, components };
+    let resolved = Resolved {
+        toolchain,
+        request: request.clone(),
+        host,
+        targets: request.targets.clone(),
+        variants,
+        listed,
+        sources,
+        components,
+    };
     check_request_has_effect(&resolved, request)?;
     Ok(resolved)
 }

@@ -85,7 +85,10 @@ impl Steps {
         let mut steps = Self {
             output: OutputRules::new(&recipe.output, &mut scope)?,
             expect: Expectations::new(&recipe.expect, &mut scope)?,
-            audit: AuditRules { exempt: scope.patterns(&recipe.audit.exempt)?, libraries: scope.texts(&recipe.audit.libraries)? },
+            audit: AuditRules {
+                exempt: scope.patterns(&recipe.audit.exempt)?,
+                libraries: scope.texts(&recipe.audit.libraries)?,
+            },
             ..Self::default()
         };
         if kind != Kind::Copy {

@@ -240,7 +240,8 @@ pub fn read_and_mark_used<T: DeserializeOwned>(path: &Path) -> Result<Option<T>>
 }
 
 pub fn damaged(path: &Path, how: impl std::fmt::Display) -> Failure {
-    Failure::surroundings(format!("{} is damaged: {how}", path.display())).hint("`gfxforge cache check` mends the cache; or delete the file")
+    Failure::surroundings(format!("{} is damaged: {how}", path.display()))
+        .hint("`gfxforge cache check` mends the cache; or delete the file")
 }
 
 pub fn children(folder: &Path) -> Vec<PathBuf> {
@@ -249,10 +250,13 @@ pub fn children(folder: &Path) -> Vec<PathBuf> {
 
 /// Refuses a folder that has a part `vN` of a later format than ours.
 pub fn refuse_newer(folder: &Path, ours: u32) -> Result<()> {
-    let version = |part: PathBuf| part.file_name()?.to_str()?.strip_prefix('v')?.parse::<u32>().ok().filter(|_| part.is_dir());
+    let version =
+        |part: PathBuf| part.file_name()?.to_str()?.strip_prefix('v')?.parse::<u32>().ok().filter(|_| part.is_dir());
     match children(folder).into_iter().filter_map(version).max().filter(|newest| *newest > ours) {
-        Some(newest) => bail!(Failure::input(format!("{} has format {newest}, and this gfxforge reads format {ours}", folder.display()))
-            .hint("use a newer gfxforge, or another folder")),
+        Some(newest) => bail!(
+            Failure::input(format!("{} has format {newest}, and this gfxforge reads format {ours}", folder.display()))
+                .hint("use a newer gfxforge, or another folder")
+        ),
         None => Ok(()),
     }
 }

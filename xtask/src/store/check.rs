@@ -32,22 +32,30 @@ impl Store {
         let cache = &self.cache;
         let named_by_content = [cache.internal("trees"), cache.internal("layers/blobs"), cache.downloads()];
         let folders = children(&cache.internal("files")).into_iter().chain(named_by_content);
-        let files = Vec::from_iter(folders.flat_map(|folder| children(&folder)).filter(|file| digest_in_name(file).is_some()));
+        let files =
+            Vec::from_iter(folders.flat_map(|folder| children(&folder)).filter(|file| digest_in_name(file).is_some()));
         let is_damaged = |file: &&PathBuf| Digest::of_file(file).ok() != digest_in_name(file);
         let mut damaged: BTreeSet<PathBuf> = files.par_iter().filter(is_damaged).cloned().collect();
 
         let mut known = BTreeMap::new();
         let mut is_whole = |digest: Digest| {
             *known.entry(digest).or_insert_with(|| {
-                self.tree(digest).is_ok_and(|tree| tree.blobs().all(|blob| self.has(&blob) && !damaged.contains(&self.blob_path(&blob))))
+                self.tree(digest).is_ok_and(|tree| {
+                    tree.blobs().all(|blob| self.has(&blob) && !damaged.contains(&self.blob_path(&blob)))
+                })
             })
         };
-        let listings = |name: &str| children(&cache.internal(name)).into_iter().filter(|file| digest_in_name(file).is_some());
+        let listings =
+            |name: &str| children(&cache.internal(name)).into_iter().filter(|file| digest_in_name(file).is_some());
         let is_spoilt = |file: &PathBuf| !read_json(file).ok().flatten().is_some_and(&mut is_whole);
         let mut forgotten = Vec::from_iter(listings("sources").filter(is_spoilt));
         let (mut records, mut spoilt) = (Vec::new(), BTreeSet::new());
         for file in listings("keys") {
-            match read_json::<Record>(&file).ok().flatten().filter(|record| Some(record.manifest.key()) == digest_in_name(&file)) {
+            match read_json::<Record>(&file)
+                .ok()
+                .flatten()
+                .filter(|record| Some(record.manifest.key()) == digest_in_name(&file))
+            {
                 Some(record) => {
                     spoilt.extend((!is_whole(record.digest)).then(|| record.digest.to_string()));
                     records.push((file, record));
@@ -58,7 +66,9 @@ impl Store {
         // Nothing tells when the damage happened, so what was built against a damaged output is not trusted either.
         let mut components = BTreeSet::new();
         for (file, record) in records {
-            if spoilt.contains(&record.digest.to_string()) || record.manifest.0.values().any(|input| spoilt.contains(input)) {
+            if spoilt.contains(&record.digest.to_string())
+                || record.manifest.0.values().any(|input| spoilt.contains(input))
+            {
                 forgotten.push(file);
                 components.insert(record.component);
             }
@@ -73,7 +83,8 @@ impl Store {
         }
         if !dry_run && !damaged.is_empty() {
             // Objects in a kept tree may come from a damaged dependency, and the stamps of local folders name stored files.
-            let states = self.kept_trees().into_iter().map(|tree| tree.join("state/build.json")).filter(|_| !spoilt.is_empty());
+            let states =
+                self.kept_trees().into_iter().map(|tree| tree.join("state/build.json")).filter(|_| !spoilt.is_empty());
             let first = forgotten.into_iter().chain(states).chain([cache.internal("folders")]);
             first.chain(damaged.iter().cloned()).try_for_each(|path| cache::remove(&path))?;
         }
@@ -81,13 +92,19 @@ impl Store {
     }
 
     pub(super) fn kept_trees(&self) -> Vec<PathBuf> {
-        self.cache.tree_folders().iter().flat_map(|folder| children(folder)).flat_map(|label| children(&label)).collect()
+        self.cache
+            .tree_folders()
+            .iter()
+            .flat_map(|folder| children(folder))
+            .flat_map(|label| children(&label))
+            .collect()
     }
 
     /// The folders that hold copies of stored files: assembled roots, and the dependencies in kept build trees.
     fn checkouts(&self) -> impl Iterator<Item = Checkout> {
         let roots = children(&self.cache.assembled("")).into_iter().map(|root| Checkout::of_root(&root));
-        let in_trees = self.kept_trees().into_iter().map(|tree| Checkout::open(tree.join("root"), tree.join("state/root.json")));
+        let in_trees =
+            self.kept_trees().into_iter().map(|tree| Checkout::open(tree.join("root"), tree.join("state/root.json")));
         roots.chain(in_trees).flatten()
     }
 }

@@ -39,7 +39,10 @@ pub enum Method {
     Copy,
     /// For sources, whose damage would live on in what is built from them.
     CheckedCopy,
-    /// Only for folders that nothing can write to, and whose times no build that outlives them compares.
+    /// For dependencies, whose times would reach an output as those in a precompiled header do. Each file gets the same
+    /// time, so no build that outlives a change to them may compare it.
+    TimelessCopy,
+    /// Likewise, but only for folders that nothing can write to.
     HardLink,
 }
 
@@ -104,7 +107,8 @@ impl Checkout {
     /// The files whose content is wrong although nothing has touched them since we wrote them.
     pub fn rotten(&self) -> Vec<PathBuf> {
         let if_rotten = |(name, (node, stamp)): (&String, &(Node, Stamp))| {
-            Some(self.folder.join(name)).filter(|path| Stamp::of(path) == Some(*stamp) && read_node(path).ok().as_ref() != Some(node))
+            Some(self.folder.join(name))
+                .filter(|path| Stamp::of(path) == Some(*stamp) && read_node(path).ok().as_ref() != Some(node))
         };
         self.written.par_iter().filter_map(if_rotten).collect()
     }
@@ -181,12 +185,16 @@ pub fn write_tree(store: &Store, tree: &Tree, folder: &Path) -> Result<()> {
     tree.0.iter().try_for_each(|(name, entry)| Ok(write_node(store, &entry.node, &folder.join(name), Method::Copy)?))
 }
 
+fn fix_time(path: &Path) -> std::io::Result<()> {
+    fs_err::File::open(path)?.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(super::tarball::TIME))
+}
+
 /// The node appears whole or not at all, so that a killed run leaves nothing that looks like a user's edit.
 fn write_node(store: &Store, node: &Node, path: &Path, method: Method) -> std::io::Result<()> {
     if let (Node::File(blob), Method::HardLink) = (node, method)
         && with_parent(path, || std::fs::hard_link(store.blob_path(blob), path)).is_ok()
     {
-        return Ok(());
+        return fix_time(path);
     }
     let mut aside = path.as_os_str().to_owned();
     aside.push(".~new");
@@ -196,10 +204,16 @@ fn write_node(store: &Store, node: &Node, path: &Path, method: Method) -> std::i
         Node::Link(target) => with_parent(path, || std::os::unix::fs::symlink(target, aside))?,
         Node::File(blob) if method == Method::CheckedCopy => {
             let mode = super::permissions(blob).mode();
-            store.copy_checked(blob, with_parent(path, || OpenOptions::new().write(true).create(true).mode(mode).open(aside))?)?;
+            store.copy_checked(
+                blob,
+                with_parent(path, || OpenOptions::new().write(true).create(true).mode(mode).open(aside))?,
+            )?;
         }
         // `copy` shares the blocks on file systems that can.
         Node::File(blob) => drop(with_parent(path, || fs_err::copy(store.blob_path(blob), aside))?),
+    }
+    if matches!((node, method), (Node::File(_), Method::TimelessCopy | Method::HardLink)) {
+        fix_time(aside)?;
     }
     fs_err::rename(aside, path).or_else(|_| cache::remove(path).and_then(|()| fs_err::rename(aside, path)))
 }

@@ -32,7 +32,6 @@ pub struct Eviction {
     pub removed: usize,
 }
 
-
 pub fn size_of(path: &Path) -> u64 {
     let files = walkdir::WalkDir::new(path)
         .into_iter()
@@ -107,7 +106,7 @@ impl Store {
                 .flat_map(|item| &item.paths)
                 .chain([&self.cache.internal("folders")])
                 .try_for_each(|path| self.discard(path))?;
-let is_kept = |file: &PathBuf| digest_in_name(file).is_none_or(|tree| trees.contains(&tree));
+            let is_kept = |file: &PathBuf| digest_in_name(file).is_none_or(|tree| trees.contains(&tree));
             children(&self.cache.internal("trees"))
                 .iter()
                 .filter(|file| !is_kept(file))
@@ -153,7 +152,9 @@ let is_kept = |file: &PathBuf| digest_in_name(file).is_none_or(|tree| trees.cont
             file.file_stem().and_then(|stem| stem.to_str()).is_some_and(|stem| stem.parse::<Digest>().is_ok())
         };
         items.extend(
-            [cache.downloads(), cache.internal("layers/blobs")].iter().flat_map(|folder| children(folder))
+            [cache.downloads(), cache.internal("layers/blobs")]
+                .iter()
+                .flat_map(|folder| children(folder))
                 .filter(is_download)
                 .map(|file| own_bytes(file.clone(), modified(&file))),
         );

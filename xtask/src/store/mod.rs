@@ -84,7 +84,11 @@ pub struct Provenance {
 impl Provenance {
     /// How it was built, if that makes it unfit to share.
     pub fn flaw(&self) -> Option<&'static str> {
-        let flaws = [(self.local, "from a local folder"), (self.incremental, "in a reused tree"), (self.displaced, "away from the canonical path")];
+        let flaws = [
+            (self.local, "from a local folder"),
+            (self.incremental, "in a reused tree"),
+            (self.displaced, "away from the canonical path"),
+        ];
         flaws.into_iter().find(|(holds, _)| *holds).map(|(_, flaw)| flaw)
     }
 }
@@ -107,7 +111,10 @@ impl Store {
     pub fn copy_checked(&self, blob: &Blob, writer: impl Write) -> std::io::Result<()> {
         let path = self.blob_path(blob);
         if Digest::of_copy(fs_err::File::open(&path)?, writer)? != blob.sha256 {
-            return Err(std::io::Error::other(format!("{} is damaged; `gfxforge cache check` mends the cache", path.display())));
+            return Err(std::io::Error::other(format!(
+                "{} is damaged; `gfxforge cache check` mends the cache",
+                path.display()
+            )));
         }
         Ok(())
     }
@@ -198,7 +205,9 @@ impl Store {
     pub fn tree(&self, digest: Digest) -> Result<Tree> {
         let path = self.cache.internal(format!("trees/{digest}.json"));
         let bytes = std::fs::read(&path).ok().filter(|bytes| Digest::of(bytes) == digest);
-        Ok(serde_json::from_slice(&bytes.ok_or_else(|| cache::damaged(&path, "it is missing or has the wrong checksum"))?)?)
+        Ok(serde_json::from_slice(
+            &bytes.ok_or_else(|| cache::damaged(&path, "it is missing or has the wrong checksum"))?,
+        )?)
     }
 
     pub fn record(&self, key: Digest) -> Result<Option<Record>> {

@@ -29,7 +29,13 @@ pub fn header(kind: EntryType, mode: u32, size: u64) -> Header {
 }
 
 /// Adds a file whose `size` bytes `write` puts straight into the stream.
-pub fn append<W: Write>(archive: &mut tar::Builder<W>, path: &str, mode: u32, size: u64, write: impl FnOnce(&mut W) -> io::Result<()>) -> io::Result<()> {
+pub fn append<W: Write>(
+    archive: &mut tar::Builder<W>,
+    path: &str,
+    mode: u32,
+    size: u64,
+    write: impl FnOnce(&mut W) -> io::Result<()>,
+) -> io::Result<()> {
     archive.append_data(&mut header(EntryType::Regular, mode, size), path, io::empty())?;
     write(archive.get_mut())?;
     archive.get_mut().write_all(&[0; BLOCK as usize][..(size.next_multiple_of(BLOCK) - size) as usize])
@@ -39,7 +45,8 @@ pub fn append<W: Write>(archive: &mut tar::Builder<W>, path: &str, mode: u32, si
 pub fn write<W: Write>(store: &Store, tree: &Tree, top: &str, folders: &BTreeMap<String, u32>, writer: W) -> Result<W> {
     let mut archive = tar::Builder::new(writer);
     let paths = Vec::from_iter(tree.0.keys().map(|path| patterns::join(top, path)));
-    let parents = paths.iter().chain(folders.keys()).flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
+    let parents =
+        paths.iter().chain(folders.keys()).flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
     for folder in BTreeSet::from_iter(parents.chain(folders.keys().map(String::as_str))) {
         let mode = folders.get(folder).copied().unwrap_or(0o755);
         archive.append_data(&mut header(EntryType::Directory, mode, 0), format!("{folder}/"), io::empty())?;
@@ -48,7 +55,9 @@ pub fn write<W: Write>(store: &Store, tree: &Tree, top: &str, folders: &BTreeMap
         match &entry.node {
             Node::Link(target) => archive.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?,
             Node::File(blob) => {
-                append(&mut archive, path, if blob.executable { 0o755 } else { 0o644 }, blob.size, |out| store.copy_checked(blob, out))?;
+                append(&mut archive, path, if blob.executable { 0o755 } else { 0o644 }, blob.size, |out| {
+                    store.copy_checked(blob, out)
+                })?;
             }
         }
     }
@@ -78,7 +87,8 @@ impl Compression {
                 compressor.compress(piece)
             }
             Self::Gzip => {
-                let mut compressor = libdeflater::Compressor::new(libdeflater::CompressionLvl::new(GZIP_LEVEL).expect("it is in range"));
+                let mut compressor =
+                    libdeflater::Compressor::new(libdeflater::CompressionLvl::new(GZIP_LEVEL).expect("it is in range"));
                 let mut packed = vec![0; compressor.gzip_compress_bound(piece.len())];
                 let size = compressor.gzip_compress(piece, &mut packed).map_err(io::Error::other)?;
                 packed.truncate(size);
@@ -104,7 +114,8 @@ impl<W: Write> Compressor<W> {
 
     fn drain(&mut self) -> io::Result<()> {
         let compression = self.compression;
-        let packed: Vec<_> = self.pending.par_chunks(compression.piece_size()).map(|piece| compression.compress(piece)).collect();
+        let packed: Vec<_> =
+            self.pending.par_chunks(compression.piece_size()).map(|piece| compression.compress(piece)).collect();
         self.pending.clear();
         packed.into_iter().try_for_each(|piece| self.writer.write_all(&piece?))
     }
@@ -141,7 +152,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(11);
         let data = Vec::from_iter(std::iter::repeat_with(|| random.u8(..4)).take(2_500_000));
         let results = [1, 2, 5].map(|pieces| {
-            let mut compressor = Compressor { batch_size: pieces << 20, ..Compressor::new(Compression::Gzip, Vec::new()) };
+            let mut compressor =
+                Compressor { batch_size: pieces << 20, ..Compressor::new(Compression::Gzip, Vec::new()) };
             data.chunks(random.usize(1000..2_000_000)).for_each(|chunk| compressor.write_all(chunk).unwrap());
             compressor.finish().unwrap()
         });

@@ -113,12 +113,17 @@ impl Tree {
 
     /// Whether `path` leads to a file or a folder.
     pub fn has(&self, path: &str) -> bool {
-        self.resolve(path).is_some_and(|path| path.is_empty() || self.0.contains_key(&path) || self.first_inside(&path).is_some())
+        self.resolve(path)
+            .is_some_and(|path| path.is_empty() || self.0.contains_key(&path) || self.first_inside(&path).is_some())
     }
 
     fn first_inside(&self, folder: &str) -> Option<&str> {
         let folder = format!("{folder}/");
-        self.0.range::<String, _>(&folder..).next().map(|(inner, _)| inner.as_str()).filter(|inner| inner.starts_with(&folder))
+        self.0
+            .range::<String, _>(&folder..)
+            .next()
+            .map(|(inner, _)| inner.as_str())
+            .filter(|inner| inner.starts_with(&folder))
     }
 
     pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {

@@ -64,7 +64,8 @@ pub fn pack(store: &Store, contents: Contents, file: &Path) -> Result<()> {
         Manifest { format: FORMAT, root_was, tests_were, has_root, prepared: serde_json::to_value(contents.prepared)? };
     tree.insert(MANIFEST.into(), store.add_text(&serde_json::to_vec(&manifest)?)?);
     store::cache::replace_file(file, |file| {
-        let compressor = tarball::write(store, &tree, "bundle", &Default::default(), Compressor::new(Compression::Zstd, file))?;
+        let compressor =
+            tarball::write(store, &tree, "bundle", &Default::default(), Compressor::new(Compression::Zstd, file))?;
         Ok(compressor.finish().map(drop)?)
     })
 }

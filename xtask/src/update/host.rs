@@ -10,7 +10,10 @@ use crate::load::toolchain::{CondaPackage, Host};
 
 pub fn solve_again(fetcher: &Fetcher, host: &Host, file: &mut PinFile) -> Result<()> {
     let (packages, _) = fetcher.unless_unreachable("conda-forge's index", conda::solve(fetcher, &host.specs))?;
-    let files = |packages: &[CondaPackage]| BTreeMap::from_iter(packages.iter().map(|package| (package.name().to_owned(), package.file_name().to_owned())));
-    let rows = packages.iter().map(|package| [("file", package.file.to_string()), ("sha256", package.sha256.to_string())]);
+    let files = |packages: &[CondaPackage]| {
+        BTreeMap::from_iter(packages.iter().map(|package| (package.name().to_owned(), package.file_name().to_owned())))
+    };
+    let rows =
+        packages.iter().map(|package| [("file", package.file.to_string()), ("sha256", package.sha256.to_string())]);
     file.set_packages(None, "file", [files(&host.packages), files(&packages)], rows).map(drop)
 }

@@ -82,12 +82,19 @@ impl PinFile {
         rows: impl Iterator<Item = [(&'static str, String); N]>,
     ) -> Result<bool> {
         for name in BTreeSet::from_iter(before.keys().chain(after.keys())) {
-            let change = Change { name: name.clone(), key: key.into(), before: before.get(name).cloned(), after: after.get(name).cloned() };
+            let change = Change {
+                name: name.clone(),
+                key: key.into(),
+                before: before.get(name).cloned(),
+                after: after.get(name).cloned(),
+            };
             self.changes.extend((change.before != change.after).then_some(change));
         }
         if before != after {
             let top = self.document.as_item_mut();
-            let table = if let Some(name) = table { &mut top[name] } else { top }.as_table_like_mut().context("it is a table")?;
+            let table = if let Some(name) = table { &mut top[name] } else { top }
+                .as_table_like_mut()
+                .context("it is a table")?;
             match table.get_mut("packages").and_then(Item::as_value_mut) {
                 Some(old) => replace(old, one_to_a_line(rows).into()),
                 None => drop(table.insert("packages", toml_edit::value(one_to_a_line(rows)))),

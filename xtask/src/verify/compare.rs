@@ -55,11 +55,14 @@ pub fn differences(store: &Store, first: &Tree, second: &Tree) -> Result<Vec<Dif
     let mut found = Vec::new();
     for path in BTreeSet::from_iter(first.0.keys().chain(second.0.keys())) {
         let entries = [first, second].map(|tree| tree.0.get(path));
-        let files = Vec::from_iter(entries.into_iter().flatten().filter_map(Entry::blob).map(|blob| store.blob_path(&blob)));
+        let files =
+            Vec::from_iter(entries.into_iter().flatten().filter_map(Entry::blob).map(|blob| store.blob_path(&blob)));
         let (parts, cause) = match entries.map(|entry| Some(&entry?.node)) {
             [one, other] if one == other => continue,
             [None, _] | [_, None] => (Vec::new(), "only one of the builds has it"),
-            [Some(Node::File(one)), Some(Node::File(other))] if one.sha256 == other.sha256 => (Vec::new(), "its permissions"),
+            [Some(Node::File(one)), Some(Node::File(other))] if one.sha256 == other.sha256 => {
+                (Vec::new(), "its permissions")
+            }
             [Some(Node::File(_)), Some(Node::File(_))] => compare_files([&files[0], &files[1]])?,
             _ => (Vec::new(), "where the link leads"),
         };
@@ -83,7 +86,9 @@ fn members(file: File) -> Option<Parts> {
 /// By name, and by rank among those of the same name.
 fn parts_of(path: &Path) -> Result<BTreeMap<(String, usize), Range<u64>>> {
     let (sections, mut counts) = (elf::sections(File::open(path)?), BTreeMap::<String, usize>::new());
-    let parts = sections.or(members(File::open(path)?)).unwrap_or_default();
+    let (mut parts, size) =
+        (sections.or(members(File::open(path)?)).unwrap_or_default(), fs_err::metadata(path)?.len());
+    parts.retain(|(_, range)| range.end <= size);
     let rank = |(name, range): (String, Range<u64>)| {
         let count = counts.entry(name.clone()).or_default();
         *count += 1;
@@ -93,10 +98,14 @@ fn parts_of(path: &Path) -> Result<BTreeMap<(String, usize), Range<u64>>> {
 }
 
 fn compare_files(paths: [&Path; 2]) -> Result<(Vec<String>, &'static str)> {
-    let (files, [first, second]) = ([File::open(paths[0])?, File::open(paths[1])?], [parts_of(paths[0])?, parts_of(paths[1])?]);
+    let (files, [first, second]) =
+        ([File::open(paths[0])?, File::open(paths[1])?], [parts_of(paths[0])?, parts_of(paths[1])?]);
     if first.is_empty() || second.is_empty() {
         let whole = [0..files[0].metadata()?.len(), 0..files[1].metadata()?.len()];
-        return Ok((Vec::new(), first_difference(&files, &whole)?.map_or(Ok(UNKNOWN), |offset| cause_at(&files, &whole, offset))?));
+        return Ok((
+            Vec::new(),
+            first_difference(&files, &whole)?.map_or(Ok(UNKNOWN), |offset| cause_at(&files, &whole, offset))?,
+        ));
     }
     let (mut names, mut cause) = (Vec::new(), UNKNOWN);
     for part in BTreeSet::from_iter(first.keys().chain(second.keys())) {
@@ -108,11 +117,15 @@ fn compare_files(paths: [&Path; 2]) -> Result<(Vec<String>, &'static str)> {
         names.push(part.0.clone());
     }
     names.dedup();
-    let order = |parts: &BTreeMap<(String, usize), Range<u64>>| Vec::from_iter(BTreeMap::from_iter(parts.iter().map(|(name, range)| (range.start, name.clone()))).into_values());
+    let order = |parts: &BTreeMap<(String, usize), Range<u64>>| {
+        Vec::from_iter(BTreeMap::from_iter(parts.iter().map(|(name, range)| (range.start, name.clone()))).into_values())
+    };
     let cause = match () {
         () if names.is_empty() && order(&first) != order(&second) => "the order of its parts",
         () if names.is_empty() => "its headers, such as the times or owners of an archive's members",
-        () if names.iter().all(|name| DERIVED_SECTIONS.contains(&name.as_str())) => "a build ID that is random, or covers what was stripped",
+        () if names.iter().all(|name| DERIVED_SECTIONS.contains(&name.as_str())) => {
+            "a build ID that is random, or covers what was stripped"
+        }
         () => cause,
     };
     Ok((names, cause))
@@ -143,7 +156,9 @@ fn first_difference(files: &[File; 2], ranges: &[Range<u64>; 2]) -> Result<Optio
 
 fn cause_at(files: &[File; 2], ranges: &[Range<u64>; 2], offset: u64) -> Result<&'static str> {
     const LONG_ENOUGH_TO_TELL: u64 = 24;
-    if ranges[0].end - ranges[0].start >= LONG_ENOUGH_TO_TELL && byte_counts(&files[0], &ranges[0])? == byte_counts(&files[1], &ranges[1])? {
+    if ranges[0].end - ranges[0].start >= LONG_ENOUGH_TO_TELL
+        && byte_counts(&files[0], &ranges[0])? == byte_counts(&files[1], &ranges[1])?
+    {
         return Ok("the order of things, as from parallel jobs, a hash table or a folder's listing");
     }
     let (lead, mut windows) = (offset.min(WINDOW), Vec::new());
@@ -153,7 +168,9 @@ fn cause_at(files: &[File; 2], ranges: &[Range<u64>; 2], offset: u64) -> Result<
         let count = file.read_at(&mut window, start)?;
         windows.push(window[..count].to_vec());
     }
-    let covers = |pattern: &Regex| windows.iter().any(|window| pattern.find_iter(window).any(|found| found.range().contains(&(lead as usize))));
+    let covers = |pattern: &Regex| {
+        windows.iter().any(|window| pattern.find_iter(window).any(|found| found.range().contains(&(lead as usize))))
+    };
     Ok(CAUSES.iter().find(|(pattern, _)| covers(pattern)).map_or(UNKNOWN, |(_, cause)| cause))
 }
 

@@ -38,14 +38,19 @@ impl Expected {
     }
 
     pub fn destination(workspace: &Workspace, toolchain: &str) -> Result<PathBuf> {
-        let missing = || Failure::input("there is no workspace to record the digests in").hint("give `--workspace DIR`");
+        let missing =
+            || Failure::input("there is no workspace to record the digests in").hint("give `--workspace DIR`");
         Ok(workspace.root.as_ref().ok_or_else(missing)?.join(path_of(toolchain)))
     }
 
     pub fn record(mut self, file: &std::path::Path, label: &str, components: &[&Finished]) -> Result<()> {
-        let known = components.iter().map(|finished| (finished.name.clone(), Known { key: finished.key, digest: finished.digest }));
+        let known = components
+            .iter()
+            .map(|finished| (finished.name.clone(), Known { key: finished.key, digest: finished.digest }));
         self.0.entry(label.to_owned()).or_default().extend(known);
-        let mut text = String::from("# `gfxforge verify --record` writes this file, and `verify --expected` holds a build to it.\n");
+        let mut text = String::from(
+            "# `gfxforge verify --record` writes this file, and `verify --expected` holds a build to it.\n",
+        );
         for (label, components) in &self.0 {
             text += &format!("\n[{}]\n", toml_edit::Key::new(label));
             for (name, Known { key, digest }) in components {

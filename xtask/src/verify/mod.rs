@@ -46,7 +46,13 @@ pub struct Rebuilt {
     pub sandboxed: bool,
 }
 
-pub fn rebuild(session: &Session, builder: &Builder, components: &[&Component], done: &Done, mode: Rebuild) -> Result<BTreeMap<String, Rebuilt>> {
+pub fn rebuild(
+    session: &Session,
+    builder: &Builder,
+    components: &[&Component],
+    done: &Done,
+    mode: Rebuild,
+) -> Result<BTreeMap<String, Rebuilt>> {
     builder.prepare(components)?;
     let (first, scratch) = (&session.store().cache, session.store().cache.scratch_folder()?);
     let second = cache::Cache::at(&cache::created(scratch.path().join("another caché"))?)?;
@@ -63,7 +69,8 @@ pub fn rebuild(session: &Session, builder: &Builder, components: &[&Component], 
     let with_umask = ["/bin/sh", "-c", r#"umask 077 && exec "$@""#, "sh"].map(String::from);
     let mut launcher = Launcher::new(with_umask.into(), options, &second.root, 1)?;
     launcher.command = launcher.command.env(OTHER_SURROUNDINGS);
-    let outputs = components.iter().filter_map(|component| Some((component.name.clone(), outputs_for(component, done)?)));
+    let outputs =
+        components.iter().filter_map(|component| Some((component.name.clone(), outputs_for(component, done)?)));
     let order = RebuildOrder { brief: Brief::of(builder.resolved), mode, outputs: outputs.collect() };
     progress::finish();
     let answer = launcher.try_once("rebuild", &order, None)?;
@@ -84,10 +91,14 @@ pub fn rebuild(session: &Session, builder: &Builder, components: &[&Component], 
 
 /// The other process's side.
 pub fn serve(builder: &Builder, order: &RebuildOrder) -> Result<BTreeMap<String, Rebuilt>> {
-    let components = Vec::from_iter(builder.resolved.components.iter().filter(|component| order.outputs.contains_key(&component.name)));
+    let components = Vec::from_iter(
+        builder.resolved.components.iter().filter(|component| order.outputs.contains_key(&component.name)),
+    );
     builder.prepare(&components)?;
     let rebuild = |component: &&Component| {
-        let Some(record) = builder.make(component, &order.outputs[&component.name], || false)? else { unreachable!("nothing calls it off") };
+        let Some(record) = builder.make(component, &order.outputs[&component.name], || false)? else {
+            unreachable!("nothing calls it off")
+        };
         Ok((component.name.clone(), Rebuilt { digest: record.digest, sandboxed: record.provenance.sandboxed }))
     };
     parallel::map(&components, builder.most_at_once(), rebuild).into_iter().collect()

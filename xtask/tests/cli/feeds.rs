@@ -235,7 +235,7 @@ fn githubs_releases_are_read_page_by_page_within_the_rate_limit() {
             response("200 OK", headers, json!(Vec::from_iter(tags.iter().map(release))).to_string().as_bytes())
         };
         match request.path.as_str() {
-            _ if request.has_authorization => response("400 Bad Request", "", b""),
+            _ if request.authorization.is_some() => response("400 Bad Request", "", b""),
             _ if request.number == 1 => {
                 response("403 Forbidden", "x-ratelimit-remaining: 0\r\nx-ratelimit-reset: 1\r\n", b"")
             }

@@ -31,13 +31,40 @@ impl Lab {
     /// A lab with the host tools in its cache, and `t` as its default toolchain.
     pub fn new() -> Self {
         let lab = Self::bare();
-        std::fs::create_dir_all(lab.path("cache/v1")).unwrap();
-        std::fs::create_dir_all(lab.path("cache/downloads")).unwrap();
-        std::os::unix::fs::symlink(SHARED_CACHE.join("v1/hosts"), lab.path("cache/v1/hosts")).unwrap();
-        for package in std::fs::read_dir(SHARED_CACHE.join("downloads")).unwrap().flatten() {
-            std::fs::hard_link(package.path(), lab.path("cache/downloads").join(package.file_name())).unwrap();
-        }
+        lab.add_cache("cache");
         lab
+    }
+
+    /// Makes `folder` a cache that holds the host tools and nothing else.
+    pub fn add_cache(&self, folder: &str) {
+        let cache = self.path(folder);
+        self.remove(folder);
+        std::fs::create_dir_all(cache.join("v1")).unwrap();
+        std::fs::create_dir_all(cache.join("downloads")).unwrap();
+        std::os::unix::fs::symlink(SHARED_CACHE.join("v1/hosts"), cache.join("v1/hosts")).unwrap();
+        for package in std::fs::read_dir(SHARED_CACHE.join("downloads")).unwrap().flatten() {
+            std::fs::hard_link(package.path(), cache.join("downloads").join(package.file_name())).unwrap();
+        }
+    }
+
+    pub fn remove(&self, folder: &str) {
+        if self.path(folder).exists() {
+            std::fs::remove_dir_all(self.path(folder)).unwrap();
+        }
+    }
+
+    /// Every file under `folder`, in order.
+    pub fn files(&self, folder: &str) -> Vec<PathBuf> {
+        let entries = walkdir::WalkDir::new(self.path(folder)).sort_by_file_name().into_iter().flatten();
+        entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path()).collect()
+    }
+
+    /// Another program, which must succeed, run in the lab.
+    #[track_caller]
+    pub fn tool(&self, words: &[&str]) -> String {
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).current_dir(self.path("")).envs(&self.env);
+        Run::of(command).ok().stdout
     }
 
     /// A lab with no cache at all.
@@ -103,6 +130,10 @@ impl Lab {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gfxforge"));
         command.args(arguments).current_dir(self.path("")).stdin(Stdio::null()).env_remove("GFXFORGE_CACHE");
         command.env("XDG_CONFIG_HOME", self.path("config")).env("GFXFORGE_TOPOLOGY", self.path("topology"));
+        command
+            .env_remove("GFXFORGE_REMOTE")
+            .env("DOCKER_CONFIG", self.path("docker"))
+            .env("REGISTRY_AUTH_FILE", self.path("podman.json"));
         command.env("no_proxy", format!("127.0.0.1,{}", std::env::var("no_proxy").unwrap_or_default())).envs(&self.env);
         command
     }
@@ -232,6 +263,20 @@ impl Built {
         built.map(|component| component["name"].as_str().unwrap()).collect()
     }
 
+    pub fn outcomes(&self) -> Vec<&str> {
+        self.0["components"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|component| component["outcome"].as_str().unwrap())
+            .collect()
+    }
+
+    /// The hash of each file of the root, as it is on the disk.
+    pub fn contents(&self) -> BTreeMap<String, String> {
+        self.files().into_iter().map(|name| (name.clone(), sha256(&std::fs::read(self.path(&name)).unwrap()))).collect()
+    }
+
     pub fn patch_outcomes(&self, component: &str) -> Vec<&str> {
         self.component(component)["patches"]
             .as_array()
@@ -264,6 +309,19 @@ pub fn is_running(command: &str) -> bool {
     processes
         .filter_map(|process| std::fs::read(process.path().join("cmdline")).ok())
         .any(|words| words == wanted.as_bytes())
+}
+
+pub fn flip_a_byte(file: &Path) {
+    let mut bytes = std::fs::read(file).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    std::fs::write(file, bytes).unwrap();
+}
+
+/// Text that no compressor shrinks much.
+pub fn noise(seed: u64, length: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(seed);
+    std::iter::repeat_with(|| random.alphanumeric()).take(length).collect()
 }
 
 pub fn sha256(bytes: &[u8]) -> String {

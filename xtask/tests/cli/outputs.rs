@@ -51,8 +51,8 @@ fn installing_outside_the_prefix_fails() {
 fn two_components_may_not_claim_one_file() {
     let lab = Lab::new();
     lab.toolchain(&["a", "b"]);
-    lab.component("a", COPY, &[("same", "1"), ("bin/tool", "from a")]);
-    lab.component("b", COPY, &[("same", "1"), ("bin/tool", "from b")]);
+    lab.component("a", COPY, &[("bin/tool", "the same")]);
+    lab.component("b", COPY, &[("bin/tool", "the same")]);
     drop(lab.run(&["build"]).fails(1, &["`a` and `b` both install `bin/tool`"]));
 }
 

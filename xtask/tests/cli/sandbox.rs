@@ -11,7 +11,7 @@ fn a_build_inherits_no_variable() {
             .map(|(name, value)| (name.into(), value.into())),
     );
     lab.toolchain(&["a"]);
-    lab.write("recipes/a.toml", script_recipe("env > variables") + "env.MINE = 'set'");
+    lab.write("recipes/a.toml", script_recipe("env > variables") + "env.MINE = 'set'\naudit.exempt = ['variables']");
     for options in [&[][..], &["--no-sandbox"]] {
         let variables = lab.build(options).read("variables");
         assert!(variables.contains("MINE=set") && !variables.contains("LEAK"), "{variables}");

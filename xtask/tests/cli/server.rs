@@ -9,7 +9,7 @@ pub struct Request {
     pub path: String,
     /// Where the `Range` header asks to start.
     pub from: Option<usize>,
-    pub has_authorization: bool,
+    pub authorization: Option<String>,
     /// How many requests came before this one.
     pub number: usize,
 }
@@ -33,10 +33,14 @@ impl Server {
                 let from = lines.iter().find_map(|line| {
                     line.to_lowercase().strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok()
                 });
-                let has_authorization = lines.iter().any(|line| line.to_lowercase().starts_with("authorization:"));
+                let authorization = lines
+                    .iter()
+                    .filter_map(|line| line.split_once(": "))
+                    .find(|(name, _)| name.eq_ignore_ascii_case("authorization"))
+                    .map(|(_, value)| value.to_owned());
                 let mut seen = requests.lock().unwrap();
                 let (request, respond) =
-                    (Request { path: path.to_owned(), from, has_authorization, number: seen.len() }, respond.clone());
+                    (Request { path: path.to_owned(), from, authorization, number: seen.len() }, respond.clone());
                 seen.push(request.clone());
                 std::thread::spawn(move || stream.write_all(&respond(&request)));
             }
