@@ -25,6 +25,8 @@ use crate::store::tree::Tree;
 use crate::store::{self, PatchRecord, Provenance};
 use crate::{layout, patterns};
 
+const LEAST_FREE_SPACE: u64 = 4 << 20;
+
 pub struct Built {
     pub output: Tree,
     pub patches: Vec<PatchRecord>,
@@ -265,6 +267,15 @@ impl<'a> Job<'a> {
 
     fn run(&mut self, words: &[String]) -> Result<()> {
         let status = self.log.run(&self.command(words)?, &Command::new(words).to_string(), &self.task)?;
+        // CMake, for one, takes a full disk for a failed check and carries on, so even a success means nothing then.
+        let disk = rustix::fs::statvfs(&self.site.folder)?;
+        if disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < LEAST_FREE_SPACE {
+            self.tree().distrust()?;
+            bail!(
+                Failure::surroundings(format!("No space left on device, under {}", self.site.home.display()))
+                    .hint("`gfxforge cache gc --budget SIZE` frees some")
+            );
+        }
         if !status.success() {
             let diagnosis = self.log.diagnosis(Some(&self.site.folder))?;
             let disk_is_full = diagnosis.contains("No space left on device");
@@ -315,16 +326,17 @@ impl<'a> Job<'a> {
 
     pub fn build(&mut self) -> Result<Built> {
         let output = self.install().map_err(|error| self.explain(error));
-        if output.is_err() || self.builder.reuses_tree(self.component) {
-            self.hand_over()?;
-        }
+        let handed_over =
+            if output.is_err() || self.builder.reuses_tree(self.component) { self.hand_over() } else { Ok(()) };
+        let output = output?;
+        handed_over?;
         let provenance = Provenance {
             sandboxed: self.site.is_sandboxed(),
             incremental: self.tree().is_incremental()?,
             displaced: self.workshop.sandbox.is_displaced(),
             ..Provenance::default()
         };
-        Ok(Built { output: output?, patches: self.patches.clone(), provenance })
+        Ok(Built { output, patches: self.patches.clone(), provenance })
     }
 
     fn install(&mut self) -> Result<Tree> {

@@ -94,7 +94,7 @@ impl<'a> WorkTree<'a> {
                 State { lineage, configured, incremental: true, entered: false, past_ninja: false }
             }
             _ => {
-                cache::remove(&self.state_file())?;
+                self.distrust()?;
                 ["build", "src", "home"].iter().try_for_each(|name| self.clear(name))?;
                 State { lineage, configured: false, incremental: false, entered: false, past_ninja: false }
             }
@@ -116,6 +116,11 @@ impl<'a> WorkTree<'a> {
 
     pub fn set_configured(&self) -> Result<()> {
         write_json(&self.state_file(), &State { configured: true, ..self.state()? })
+    }
+
+    /// Makes the next build start from an empty build folder.
+    pub fn distrust(&self) -> Result<()> {
+        Ok(cache::remove(&self.state_file())?)
     }
 
     pub fn set_past_ninja(&self) -> Result<()> {

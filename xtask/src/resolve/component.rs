@@ -220,8 +220,13 @@ impl Resolver<'_> {
         main: Option<&'a str>,
         inputs: &[Input],
     ) -> Scope<'a> {
-        let folders =
-            [("root", layout::ROOT), ("dest", layout::DEST), ("build", layout::BUILD), ("host", layout::HOST)];
+        let folders = [
+            ("root", layout::ROOT),
+            ("dest", layout::DEST),
+            ("build", layout::BUILD),
+            ("host", layout::HOST),
+            ("canonical", layout::BASE),
+        ];
         let mut fixed: BTreeMap<String, String> =
             folders.into_iter().map(|(name, path)| (name.into(), path.into())).collect();
         for input in inputs {

@@ -144,7 +144,7 @@ fn a_disk_that_fills_at_any_point_exits_3_and_loses_nothing() {
     lab.tool(&["sh", "-ec", "mkdir small; mount -t tmpfs -o size=64m none small"]);
     let (_mount, mut failures) = (Mount(&lab), 0);
     for step in 0..24 {
-        let size = format!("remount,size={}k", 4 + step * 110 + random.u32(..110));
+        let size = format!("remount,size={}k", 4 + step * step * 14 + random.u32(..50));
         lab.tool(&[
             "sh",
             "-ec",

@@ -83,7 +83,10 @@ fn the_shared_cache_lives_behind_tls_and_a_password() {
     );
     assert!(!lab.run(&["cache", "push", "--remote", &remote]).fails(3, &["401"]).stderr.contains("wrong"));
 
-    lab.write("helpers/docker-credential-test", "#!/bin/sh\necho '{\"Username\": \"user\", \"Secret\": \"hunter2\"}'");
+    lab.write(
+        "helpers/docker-credential-test",
+        "#!/bin/sh\nread -r server\necho '{\"Username\": \"user\", \"Secret\": \"hunter2\"}'",
+    );
     lab.tool(&["chmod", "+x", "helpers/docker-credential-test"]);
     lab.env.insert("PATH".into(), format!("{}:{}", lab.path("helpers").display(), std::env::var("PATH").unwrap()));
     lab.write("docker/config.json", r#"{"credsStore": "test"}"#);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::lab::{Built, COPY, Lab, assert_has, flip_a_byte, noise, script_recipe, sha256};
+use crate::lab::{Built, COPY, Lab, Run, assert_has, flip_a_byte, noise, script_recipe, sha256};
 use crate::server::{Server, dead_url, response};
 
 /// `bottom` is copied, `middle` is made from it, and `top` from that.
@@ -20,7 +20,11 @@ pub fn stack() -> Lab {
 /// A build in a cache that has nothing, not even the host tools.
 pub fn pull(lab: &Lab, remote: &str) -> Built {
     lab.remove("empty");
-    lab.build(&["--remote", remote, "--cache", "empty"])
+    let mut command = lab.command(&["build", "--json", "--remote", remote, "--cache", "empty"]);
+    // Should it build after all, it fails for want of the host tools.
+    lab.write("no-mirror/gfxforge/gfxforge.toml", "mirrors.conda-forge = 'nowhere'");
+    command.env("XDG_CONFIG_HOME", lab.path("no-mirror"));
+    Built(Run::of(command).ok().json())
 }
 
 fn pushes(report: &Value) -> Vec<&str> {
