@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::commands;
 use crate::load::document::Text;
+use crate::progress::Voice;
 use crate::resolve::sources::Override;
 
 /// Builds reproducible ROCm toolchains from pinned recipes.
@@ -46,6 +47,12 @@ pub struct Global {
     /// Print one JSON document on stdout, on failure too
     #[arg(long, global = true)]
     pub json: bool,
+    /// Show no progress: only results, warnings and errors
+    #[arg(short, long, global = true, overrides_with = "verbose")]
+    quiet: bool,
+    /// Show each command of a build, and all that it prints
+    #[arg(short, long, global = true)]
+    verbose: bool,
     /// Build in a real folder, as on machines that forbid user namespaces
     #[arg(long, global = true)]
     pub no_sandbox: bool,
@@ -58,6 +65,16 @@ pub struct Global {
     /// How many of the launcher's jobs run at once
     #[arg(long, global = true, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=256))]
     pub slots: u16,
+}
+
+impl Global {
+    pub fn voice(&self) -> Voice {
+        match () {
+            () if self.verbose => Voice::Verbose,
+            () if self.quiet => Voice::Quiet,
+            () => Voice::Usual,
+        }
+    }
 }
 
 /// The options that choose a toolchain.

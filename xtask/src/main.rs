@@ -55,6 +55,7 @@ fn main() -> ExitCode {
         Err(error) => error.exit(),
     };
     let json = cli.global.json;
+    progress::begin(cli.global.voice());
     // Outputs record the permissions that a build gives its files.
     let users_umask = rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let interrupted = Failure::new(Status::Interrupted, "interrupted").hint("the same command carries on from here");
@@ -75,7 +76,7 @@ fn main() -> ExitCode {
 
 fn fail(failure: &Failure, json: bool) -> u8 {
     progress::finish();
-    progress::note(failure.render(progress::use_colour()));
+    progress::alert(failure.render(progress::use_colour()));
     if json {
         print(&format!("{:#}\n", failure.to_json()));
     }

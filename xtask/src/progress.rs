@@ -2,7 +2,7 @@
 
 use std::io::{IsTerminal, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
@@ -12,14 +12,67 @@ const PLAIN_INTERVAL: Duration = Duration::from_secs(30);
 
 static BARS: LazyLock<Option<MultiProgress>> = LazyLock::new(|| {
     let is_dumb = std::env::var_os("TERM").is_none_or(|term| term == "dumb");
-    (std::io::stderr().is_terminal() && !is_dumb && std::env::var_os("CI").is_none()).then(MultiProgress::new)
+    (std::io::stderr().is_terminal()
+        && !is_dumb
+        && VOICE.get() != Some(&Voice::Quiet)
+        && std::env::var_os("CI").is_none())
+    .then(MultiProgress::new)
 });
+
+static BEGINNING: LazyLock<Instant> = LazyLock::new(Instant::now);
+static SPANS: Mutex<Vec<Span>> = Mutex::new(Vec::new());
+static VOICE: OnceLock<Voice> = OnceLock::new();
+
+/// How much is said besides results, warnings and errors.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Voice {
+    Quiet,
+    Usual,
+    /// Also each command, and all that builds print.
+    Verbose,
+}
+
+/// A stage of a task that has ended. The times are seconds since the run began.
+#[derive(Clone, serde::Serialize)]
+pub struct Span {
+    pub name: String,
+    pub stage: String,
+    pub start: f64,
+    pub end: f64,
+}
+
+pub fn begin(voice: Voice) {
+    LazyLock::force(&BEGINNING);
+    VOICE.get_or_init(|| voice);
+}
+
+pub fn elapsed() -> f64 {
+    BEGINNING.elapsed().as_secs_f64()
+}
+
+pub fn spans() -> Vec<Span> {
+    SPANS.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}
 
 pub fn use_colour() -> bool {
     std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 pub fn note(message: impl AsRef<str>) {
+    if VOICE.get() != Some(&Voice::Quiet) {
+        alert(message);
+    }
+}
+
+/// `message` is made only if it is to be shown.
+pub fn detail(message: impl FnOnce() -> String) {
+    if VOICE.get() == Some(&Voice::Verbose) {
+        alert(message());
+    }
+}
+
+/// Shown however quiet the user wants the run.
+pub fn alert(message: impl AsRef<str>) {
     let print = || drop(writeln!(std::io::stderr(), "{}", message.as_ref()));
     match &*BARS {
         Some(bars) => bars.suspend(print),
@@ -28,7 +81,7 @@ pub fn note(message: impl AsRef<str>) {
 }
 
 pub fn warn(message: impl AsRef<str>) {
-    note(format!("warning: {}", message.as_ref()));
+    alert(format!("warning: {}", message.as_ref()));
 }
 
 /// Takes the bars off the screen for good.
@@ -70,12 +123,29 @@ impl Task {
         let bar = BARS.as_ref().map(|bars| bars.add(ProgressBar::new_spinner().with_prefix(name.to_owned())));
         bar.iter().for_each(|bar| bar.enable_steady_tick(Duration::from_millis(250)));
         let task = Self { name: name.to_owned(), bar, stage: Mutex::new(Stage::new(stage)) };
-        task.stage(stage);
+        task.show(stage);
         task
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub fn stage(&self, name: &str) {
-        *self.stage.lock().unwrap_or_else(PoisonError::into_inner) = Stage::new(name);
+        self.end_stage(name);
+        self.show(name);
+    }
+
+    fn end_stage(&self, next: &str) {
+        let end = elapsed();
+        let Stage { name: stage, started, .. } =
+            std::mem::replace(&mut *self.stage.lock().unwrap_or_else(PoisonError::into_inner), Stage::new(next));
+        let span =
+            Span { name: self.name.clone(), stage, start: started.duration_since(*BEGINNING).as_secs_f64(), end };
+        SPANS.lock().unwrap_or_else(PoisonError::into_inner).push(span);
+    }
+
+    fn show(&self, name: &str) {
         match &self.bar {
             Some(bar) => {
                 bar.set_style(style("{prefix:>14!.bold} {spinner} {wide_msg} {elapsed:>4}"));
@@ -129,6 +199,7 @@ impl Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
+        self.end_stage("");
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
     }
 }

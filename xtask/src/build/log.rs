@@ -11,7 +11,7 @@ use regex::bytes::Regex;
 
 use crate::diagnose::diagnose;
 use crate::process::Command;
-use crate::progress::{Task, Unit};
+use crate::progress::{self, Task, Unit};
 use crate::store::cache::with_parent;
 
 static NINJA_STATUS: LazyLock<Regex> =
@@ -66,6 +66,7 @@ impl Log {
     /// `shown` is the command as the log gives it, without what wraps it.
     pub fn run(&mut self, command: &Command, shown: &str, task: &Task) -> Result<ExitStatus> {
         self.remark(&format!("running {shown}"))?;
+        progress::detail(|| format!("{}: running {shown}", task.name()));
         self.latest = self.file.metadata()?.len();
         let mut own_total = 0;
         command.stream(|line| {
@@ -78,6 +79,7 @@ impl Log {
                 }
             }
             let line = self.translated(line);
+            progress::detail(|| format!("{}: {}", task.name(), String::from_utf8_lossy(&line).trim_end()));
             Ok(self.file.write_all(&line)?)
         })
     }

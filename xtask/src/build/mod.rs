@@ -11,6 +11,7 @@ pub mod output;
 pub mod patch;
 pub mod sandbox;
 pub mod sharing;
+pub mod timings;
 pub mod worktree;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -305,7 +306,7 @@ impl Builder<'_> {
                     Err(error) => {
                         failed.store(true, Ordering::SeqCst);
                         if first_error.is_some() || !running.is_empty() {
-                            progress::note(Failure::of(&error).render(progress::use_colour()));
+                            progress::alert(Failure::of(&error).render(progress::use_colour()));
                         }
                         if !running.is_empty() {
                             progress::note(format!(

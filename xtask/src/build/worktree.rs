@@ -69,7 +69,9 @@ impl<'a> WorkTree<'a> {
 
     /// Empties the folder `name`.
     pub fn clear(&self, name: &str) -> Result<()> {
-        cache::remove(&self.folder.join(format!("state/{name}.json")))?;
+        ["json", "intent"]
+            .iter()
+            .try_for_each(|ending| cache::remove(&self.folder.join(format!("state/{name}.{ending}"))))?;
         cache::remove(&self.folder.join(name))?;
         Ok(fs_err::create_dir_all(self.folder.join(name))?)
     }

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::Answer;
 use crate::assemble::{self, ACTIVATION_SCRIPT};
 use crate::build::component::Job;
+use crate::build::timings::Timeline;
 use crate::build::{self, Builder, Finished, Outcome, patch};
 use crate::cli::Choice;
 use crate::error::Failure;
@@ -19,6 +20,7 @@ use crate::progress;
 use crate::resolve::sources::Origin;
 use crate::resolve::usage::Usage;
 use crate::session::Session;
+use crate::store::cache::write_atomically;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -31,6 +33,9 @@ pub struct Options {
     /// Assemble the root in this folder [default: one under the cache's roots/]
     #[arg(long, value_name = "DIR")]
     prefix: Option<PathBuf>,
+    /// Write a page with the timeline and its critical path, among the logs
+    #[arg(long, conflicts_with_all = ["target", "dry_run"])]
+    timings: bool,
     /// Push what the remote lacks
     #[arg(long, conflicts_with_all = ["target", "dry_run"])]
     push: bool,
@@ -90,6 +95,16 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
             databases.insert(&component.name, database);
         }
     }
+    let timeline = options.timings.then(|| Timeline::new(&chosen.resolved.components));
+    let page = session.store().cache.log(&chosen.label, "timings").with_extension("html");
+    if let Some(timeline) = &timeline {
+        write_atomically(&page, timeline.page(&chosen.describe()).as_bytes())?;
+        text.extend(
+            (!timeline.critical_path.is_empty())
+                .then(|| format!("\nCritical path: {}", timeline.critical_path.join(", "))),
+        );
+        text += &format!("\nThe timeline is in {}\n", page.display());
+    }
     let script = quote(&root.prefix.join(ACTIVATION_SCRIPT).to_string_lossy());
     text += &format!("\nThe toolchain is in {}\nTo use it in this shell:  . {script}\n", root.prefix.display());
     let checks: Vec<&String> = usage.checks.iter().map(|check| &check.name).collect();
@@ -97,6 +112,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let json = json!({
         "toolchain": chosen.resolved.toolchain.name, "arch": targets, "prefix": root.prefix, "digest": root.digest,
         "components": components, "checks": checks, "compile-commands": databases,
+        "timings-file": timeline.as_ref().map(|_| &page), "timings": timeline,
         "checked-elsewhere": root.was_checked_elsewhere, "push": pushed.map(|pushed| pushed.json),
     });
     Ok(Answer::new(text, json))

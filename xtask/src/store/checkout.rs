@@ -51,6 +51,8 @@ pub struct Checkout {
     state_file: PathBuf,
     /// What we last wrote at each path.
     written: BTreeMap<String, (Node, Stamp)>,
+    /// Where a killed run may have left parts of files.
+    unfinished: Vec<PathBuf>,
 }
 
 /// How a folder differs from what was last written to it.
@@ -62,7 +64,22 @@ pub struct Drift {
 
 impl Checkout {
     pub fn open(folder: PathBuf, state_file: PathBuf) -> Result<Self> {
-        Ok(Self { written: read_json(&state_file)?.unwrap_or_default(), folder, state_file })
+        let mut checkout =
+            Self { written: read_json(&state_file)?.unwrap_or_default(), folder, state_file, unfinished: Vec::new() };
+        // What a killed run had written is ours too, and no edit of the user's.
+        for (name, node) in read_json::<BTreeMap<String, Node>>(&checkout.intent_file())?.unwrap_or_default() {
+            let path = checkout.folder.join(&name);
+            checkout.unfinished.push(aside(&path));
+            if let Some(stamp) = Stamp::of(&path).filter(|_| read_node(&path).is_ok_and(|found| found == node)) {
+                checkout.written.insert(name, (node, stamp));
+            }
+        }
+        Ok(checkout)
+    }
+
+    /// Lists what is about to be written, until the state says that it has been.
+    fn intent_file(&self) -> PathBuf {
+        self.state_file.with_extension("intent")
     }
 
     pub fn of_root(prefix: &Path) -> Result<Self> {
@@ -153,6 +170,10 @@ impl Checkout {
         if let Some((outer, inner)) = tree.non_folder_parent() {
             bail!(Failure::failed(format!("`{inner}` needs `{outer}` to be a folder, but that is a file or a link")));
         }
+        if !self.unfinished.is_empty() {
+            self.unfinished.drain(..).try_for_each(|path| cache::remove(&path))?;
+            self.save()?;
+        }
         let stale: std::collections::BTreeSet<&String> = stale.into_iter().collect();
         let keeps = |name: &String, node: &Node| {
             !stale.contains(name) && tree.0.get(name).is_some_and(|entry| entry.node == *node)
@@ -163,6 +184,7 @@ impl Checkout {
         if outdated.is_empty() && wanted.is_empty() {
             return Ok(fs_err::create_dir_all(&self.folder)?);
         }
+        write_json(&self.intent_file(), &BTreeMap::from_iter(wanted.iter().map(|(name, entry)| (name, &entry.node))))?;
         for name in outdated.iter().filter(|name| !tree.0.contains_key(*name)) {
             cache::remove(&self.folder.join(name))?;
             let folders = Path::new(name).ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
@@ -175,7 +197,12 @@ impl Checkout {
             Ok((name.clone(), (entry.node.clone(), Stamp::of(&path).context("a file vanished as it was written")?)))
         });
         self.written.extend(written.collect::<Result<Vec<_>>>()?);
-        write_json(&self.state_file, &self.written)
+        self.save()
+    }
+
+    fn save(&self) -> Result<()> {
+        write_json(&self.state_file, &self.written)?;
+        Ok(cache::remove(&self.intent_file())?)
     }
 }
 
@@ -183,6 +210,10 @@ impl Checkout {
 pub fn write_tree(store: &Store, tree: &Tree, folder: &Path) -> Result<()> {
     fs_err::create_dir_all(folder)?;
     tree.0.iter().try_for_each(|(name, entry)| Ok(write_node(store, &entry.node, &folder.join(name), Method::Copy)?))
+}
+
+fn aside(path: &Path) -> PathBuf {
+    path.with_added_extension("~new")
 }
 
 fn fix_time(path: &Path) -> std::io::Result<()> {
@@ -196,9 +227,7 @@ fn write_node(store: &Store, node: &Node, path: &Path, method: Method) -> std::i
     {
         return fix_time(path);
     }
-    let mut aside = path.as_os_str().to_owned();
-    aside.push(".~new");
-    let aside = Path::new(&aside);
+    let aside = &aside(path);
     cache::remove(aside)?;
     match node {
         Node::Link(target) => with_parent(path, || std::os::unix::fs::symlink(target, aside))?,

@@ -251,3 +251,25 @@ fn precompiled_headers_and_unity_groups_fall_back_where_they_cannot_work() {
     drop(Run::of(Command::new(lab.build(&[]).path("bin/app"))).exits(33));
     assert_has(&lab.read("cache/logs/t/a.log"), &["cmake_pch.hxx.pch", "clash.cpp without the precompiled header"]);
 }
+
+#[test]
+fn timings_give_the_chain_that_the_build_waited_for() {
+    let lab = crate::remote::stack();
+    lab.write("recipes/aside.toml", script_recipe("touch aside") + "depends = ['middle']");
+    lab.replace("recipes/top.toml", "['middle']", "['middle', 'aside']");
+    let report = lab.build(&["--timings"]).0;
+    assert_eq!(report["timings"]["critical-path"], serde_json::json!(["middle", "aside", "top"]));
+    assert_has(&lab.read(report["timings-file"].as_str().unwrap()), &["middle → aside → top", "assembling"]);
+    assert_eq!(lab.build(&["--timings"]).0["timings"]["critical-path"], serde_json::json!([]));
+}
+
+#[test]
+fn quiet_leaves_only_errors_and_verbose_shows_what_a_build_prints() {
+    let lab = Lab::new();
+    lab.toolchain(&["a"]);
+    lab.write("recipes/a.toml", script_recipe("echo $((6 * 7))"));
+    drop(lab.run(&["build", "-v"]).fails(0, &["a: running sh", "a: 42\n"]));
+    lab.write("recipes/a.toml", script_recipe("echo more"));
+    assert_eq!(lab.run(&["build", "-q"]).ok().stderr, "");
+    assert!(lab.run(&["build", "-q", "--only", "b"]).exits(2).stderr.starts_with("error: unknown component"));
+}

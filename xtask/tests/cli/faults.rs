@@ -40,9 +40,12 @@ fn spawn(lab: &Lab, arguments: &[&str]) -> Child {
 /// Kills `count` runs in all, each at a random moment of its phase. A run that ends first does not count.
 fn survive_kills(count: usize, seed: u64, build_options: &[&[&str]]) {
     let (lab, mut random) = (busy_lab(), fastrand::Rng::with_seed(seed));
+    // Half of its files replace those of `t`, and half are new.
+    (0..300).for_each(|index| lab.write(&format!("other/share/{}/{index}", index % 7), "other"));
+    lab.write("toolchains/other.toml", "components = ['many']\nsource.many.path = '../other'");
     let expected = lab.build(&["--remote", "team", "--push"]);
     let (digest, contents) = (expected.0["digest"].clone(), expected.contents());
-    let phases: [(&[&str], &dyn Fn()); 6] = [
+    let phases: [(&[&str], &dyn Fn()); 7] = [
         (&["build"], &|| lab.add_cache("cache")),
         (&["build", "--only", "many"], &|| lab.add_cache("cache")),
         (&["build"], &|| {
@@ -53,8 +56,11 @@ fn survive_kills(count: usize, seed: u64, build_options: &[&[&str]]) {
         (&["build"], &|| lab.remove("cache/roots")),
         (&["build", "--remote", "team"], &|| lab.add_cache("cache")),
         (&["cache", "gc", "--budget", "0"], &|| ()),
+        (&["build", "--toolchain", "other", "--prefix", "cache/roots/t"], &|| {
+            drop(lab.build(&["--toolchain", "other"]))
+        }),
     ];
-    let mut lengths = [Duration::from_secs(1); 6];
+    let mut lengths = [Duration::from_secs(1); 7];
     let mut killed = 0;
     while killed < count {
         let (phase, options) = (killed % phases.len(), build_options[killed / phases.len() % build_options.len()]);
@@ -83,7 +89,7 @@ fn survive_kills(count: usize, seed: u64, build_options: &[&[&str]]) {
 
 #[test]
 fn a_kill_in_each_phase_loses_nothing() {
-    survive_kills(6, 1, &[&[]]);
+    survive_kills(7, 1, &[&[]]);
 }
 
 #[test]
