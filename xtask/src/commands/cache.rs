@@ -10,7 +10,7 @@ use super::build::summary_row;
 use crate::assemble::check;
 use crate::build::sharing::Push;
 use crate::build::{Builder, Done};
-use crate::cli::Choice;
+use crate::cli::{Choice, examples};
 use crate::error::{Failure, Status};
 use crate::progress;
 use crate::remote::Remote;
@@ -21,18 +21,23 @@ use crate::store::evict::size_of;
 #[derive(clap::Subcommand)]
 pub enum Action {
     /// Send a toolchain's built components to the remote
+    #[command(after_help = examples!("gfxforge cache push --rocm 7.0 --arch gfx1102 --remote /shared/rocm-cache"))]
     Push(Selection),
     /// Get whatever the remote has of a toolchain, and build nothing
+    #[command(after_help = examples!("gfxforge cache pull --rocm 7.0 --arch gfx1102 --remote /shared/rocm-cache"))]
     Pull(Selection),
     /// Show what takes the space
+    #[command(after_help = examples!("gfxforge cache size"))]
     Size,
     /// Remove what nothing uses, and then what was used longest ago until the rest fits the budget
+    #[command(after_help = examples!("gfxforge cache gc --budget 50GB --dry-run"))]
     Gc {
         /// Say what would be freed, and remove nothing
         #[arg(long)]
         dry_run: bool,
     },
     /// Hash every stored file, and forget what is damaged, so that the next build makes it again
+    #[command(after_help = examples!("gfxforge cache check"))]
     Check {
         /// Say what is damaged, and remove nothing
         #[arg(long)]

@@ -9,8 +9,10 @@ pub mod explain;
 pub mod export;
 pub mod fetch;
 pub mod image;
+pub mod init;
 pub mod job;
 pub mod list;
+mod manual;
 pub mod patch;
 pub mod probe;
 pub mod run;
@@ -66,6 +68,10 @@ pub fn run(cli: Cli, users_umask: rustix::fs::Mode) -> Result<Answer> {
         Verb::Export(options) => export::run(&session()?, options),
         Verb::Verify(options) => verify::run(&session()?, options),
         Verb::Job { kind } => job::run(&session()?, *kind),
+        Verb::Init(options) => init::run(&session()?, options),
+        Verb::Completions { shell } => manual::completions(*shell),
+        Verb::Man => manual::man(),
+        Verb::Schema { kind } => manual::schema(kind),
         Verb::Doctor => doctor::run(&session()?),
         Verb::CmakeProject { project, out_dir, ninja } => {
             crate::assemble::check::build_like_a_build_script(project, out_dir, ninja)

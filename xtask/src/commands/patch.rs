@@ -15,6 +15,7 @@ use crate::store::cache::write_atomically;
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// The component
     component: String,
     /// Write patches/COMPONENT/NAME.patch in the workspace [default: print the patch]
     #[arg(long, value_name = "NAME", conflicts_with = "output")]

@@ -13,6 +13,7 @@ use crate::{layout, progress};
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// The component
     component: String,
     /// A command to run in the place of an interactive shell
     #[arg(last = true)]

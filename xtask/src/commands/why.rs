@@ -10,6 +10,7 @@ use crate::session::Session;
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// The component
     component: String,
     #[command(flatten)]
     choice: Choice,

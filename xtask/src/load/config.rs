@@ -10,6 +10,7 @@ use super::document::{Setting, Text};
 use super::workspace::{self, CONFIG_FILE, Workspace};
 
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Config {
     pub toolchain: Option<Text>,

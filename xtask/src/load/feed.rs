@@ -10,6 +10,7 @@ use crate::version::Range;
 pub const FOLDER: &str = "toolchains/feeds";
 
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Feed {
     pub description: Text,
@@ -30,6 +31,7 @@ pub struct Feed {
 
 /// One place that publishes entries. Where two have the same day, the later one is preferred.
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Listing {
     pub name: Text,
@@ -41,6 +43,7 @@ pub struct Listing {
 }
 
 #[derive(Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Bucket {
     pub url: Text,
@@ -49,6 +52,7 @@ pub struct Bucket {
 }
 
 #[derive(Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Releases {
     pub url: Text,
@@ -57,6 +61,7 @@ pub struct Releases {
 }
 
 #[derive(Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Series {
     pub package: Text,

@@ -5,6 +5,7 @@ pub mod document;
 pub mod feed;
 pub mod profile;
 pub mod recipe;
+pub mod schema;
 pub mod suite;
 pub mod toolchain;
 pub mod workspace;

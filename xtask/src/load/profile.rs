@@ -13,6 +13,7 @@ use crate::store::tree::Role;
 pub const FOLDER: &str = "toolchains/images";
 
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Profile {
     #[serde(skip)]
@@ -26,6 +27,7 @@ pub struct Profile {
 }
 
 #[derive(Default, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Base {
     pub suite: Text,
@@ -44,6 +46,7 @@ pub struct Base {
 }
 
 #[derive(Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct DebianPackage {
     /// `SOURCE/NAME_VERSION_ARCHITECTURE.deb`, as in the pool.

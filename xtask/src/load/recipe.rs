@@ -24,6 +24,7 @@ macro_rules! conditional_table {
         $($key:ident: $key_type:ty,)*) => {
         $(#[$doc])*
         #[derive(Clone, Default, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
         #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
         pub struct $name {
             $($(#[$attribute])* pub $field: $type,)*
@@ -121,6 +122,7 @@ conditional_table! {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     #[default]
@@ -130,6 +132,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Extra {
     pub paths: Vec<Text>,
@@ -138,6 +141,7 @@ pub struct Extra {
 }
 
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct CMake {
     pub define: Settings,
@@ -146,6 +150,7 @@ pub struct CMake {
 }
 
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Commands {
     pub before: Vec<Vec<Text>>,
@@ -153,6 +158,7 @@ pub struct Commands {
 }
 
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Precompile {
     pub targets: Vec<Text>,
@@ -161,6 +167,7 @@ pub struct Precompile {
 }
 
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Unity {
     pub targets: Vec<Text>,
@@ -169,6 +176,7 @@ pub struct Unity {
 }
 
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Output {
     pub keep: Vec<Text>,
@@ -184,6 +192,7 @@ pub struct Output {
 }
 
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Audit {
     pub exempt: Vec<Text>,
@@ -191,6 +200,7 @@ pub struct Audit {
 }
 
 #[derive(Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Replace {
     pub files: Text,
@@ -199,6 +209,7 @@ pub struct Replace {
 }
 
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Expect {
     pub files: Vec<Text>,
@@ -208,6 +219,7 @@ pub struct Expect {
 }
 
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Usage {
     pub path: Vec<Text>,
@@ -217,6 +229,7 @@ pub struct Usage {
 }
 
 #[derive(Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Check {
     pub name: Text,

@@ -17,6 +17,7 @@ use crate::error::Failure;
 const CATALOGUE: &str = "targets";
 
 #[derive(Clone, Default, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Toolchain {
     #[serde(skip)]
@@ -40,6 +41,7 @@ pub struct Toolchain {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Maturity {
     Built,
@@ -47,6 +49,7 @@ pub enum Maturity {
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Variant {
     pub description: Text,
@@ -56,6 +59,7 @@ pub struct Variant {
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Prebuilt {
     pub recipe: Option<Text>,
@@ -64,6 +68,7 @@ pub struct Prebuilt {
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Source {
     pub version: Option<Text>,
@@ -95,6 +100,7 @@ pub struct Source {
 
 /// Where `update` reads the version of a new commit.
 #[derive(Clone, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct VersionFrom {
     pub file: Text,
@@ -102,6 +108,7 @@ pub struct VersionFrom {
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct DebianFile {
     pub package: Text,
@@ -112,6 +119,7 @@ pub struct DebianFile {
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct CondaPackage {
     pub file: String,
@@ -119,6 +127,7 @@ pub struct CondaPackage {
 }
 
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Host {
     #[serde(skip)]

@@ -1,0 +1,195 @@
+#!/usr/bin/env python3
+"""Times `build` beside the usual scripts: for each component in turn, the machine's CMake, Ninja, g++ and linker.
+
+    bench/building.py GFXFORGE CACHE SCRATCH_FOLDER [ROW…]
+
+CACHE holds debian-13 with LLVM from source, or gets it first. Both sides get the same patched sources. The rows `backend` and
+`warm` need the peer's own LLVM, which takes hours the first time and is then kept; in the others it is given ours.
+cold_llvm.py has the cold LLVM, and docs/performance.md the results.
+"""
+
+import argparse
+import itertools
+import shutil
+from pathlib import Path
+
+from cold_llvm import PEER
+from measure import DEBIAN, Row, answer, remove, run, seconds
+
+ROWS = ["stack", "nothing", "translator", "configure", "backend", "warm"]
+READER = "lib/SPIRV/SPIRVReader.cpp"
+BACK_END = "llvm/lib/Target/AMDGPU/SIPreEmitPeephole.cpp"
+# The project's folder, and what it needs to be told. {src} and {root} are filled in.
+STACK = {
+    "rocm-cmake": ("rocm-cmake", ""),
+    "translator": (
+        "translator",
+        "BASE_LLVM_VERSION=17.0.0 LLVM_SPIRV_BUILD_EXTERNAL=ON LLVM_SPIRV_INCLUDE_TESTS=OFF CCACHE_ALLOWED=OFF "
+        "LLVM_EXTERNAL_SPIRV_HEADERS_SOURCE_DIR={src}/spirv-headers",
+    ),
+    "device-libs": ("device-libs", ""),
+    "comgr": ("comgr/lib/comgr", "BUILD_TESTING=OFF FILE_REORG_BACKWARD_COMPATIBILITY=OFF"),
+    "thunk": ("thunk", ""),
+    "rocr": ("rocr/src", "BUILD_SHARED_LIBS=ON"),
+    "clr": (
+        "clr",
+        "CLR_BUILD_HIP=ON HIP_PLATFORM=amd HIP_COMMON_DIR={src}/hip HIPCC_BIN_DIR={src}/hipcc ROCM_PATH={root} USE_PROF_API=OFF "
+        "__HIP_ENABLE_PCH=OFF FILE_REORG_BACKWARD_COMPATIBILITY=OFF",
+    ),
+    "rocminfo": ("rocminfo", "ROCRTST_BLD_TYPE=Release"),
+}
+EDITS = itertools.count()
+
+
+def edit(file: Path) -> None:
+    """Adds a line that changes the object, and that no compiler cache has seen."""
+    with file.open("a") as text:
+        print(f'extern const char edit_{next(EDITS)}_{file.stat().st_size}[] = "{file.stat().st_mtime_ns}";', file=text)
+
+
+class Bench:
+    def __init__(self, gfxforge: Path, cache: Path, folder: Path) -> None:
+        self.gfxforge, self.cache, self.folder = gfxforge, cache, folder
+        self.sources, self.root, self.trees = folder / "src", folder / "peer/root", folder / "peer/trees"
+        self.env = {"CCACHE_DIR": str(folder / "peer/ccache"), "CCACHE_DEPEND": "1", "ROCM_PATH": str(self.root)}
+        self.ours_root = Path(self.ours("build")["prefix"])
+        for name in STACK:
+            if not (self.sources / name).exists():
+                run(gfxforge, "shell", name, *DEBIAN, "--cache", cache, "--", "true")
+                shutil.copytree(cache / f"work/debian-13/{name}/src", self.sources, symlinks=True, dirs_exist_ok=True)
+                remove(cache / f"work/debian-13/{name}")
+        shutil.copytree(self.ours_root / "bin", self.sources / "hipcc", dirs_exist_ok=True)
+        for name in ["hipcc.bat", "hipconfig.bat"]:
+            (self.sources / "hipcc" / name).touch()
+
+    def ours(self, *words: str | Path, cache: Path | None = None) -> dict[str, str]:
+        return dict(answer(self.gfxforge, *words, *DEBIAN, "--cache", cache or self.cache))
+
+    def archive(self) -> Path:
+        pins = {source["name"]: source["pin"] for source in answer(self.gfxforge, "show", *DEBIAN, "--cache", self.cache)["sources"]}
+        return self.cache / "downloads" / str(pins["llvm-project"]).split()[1]
+
+    def new_cache(self, *shared: str) -> Path:
+        """A cache with the downloads, the host tools and `shared` of the usual one."""
+        cache = self.folder / "cache"
+        remove(cache)
+        (cache / "v1").mkdir(parents=True)
+        for name in ["downloads", "v1/hosts", *shared]:
+            (cache / name).symlink_to(self.cache / name)
+        return cache
+
+    def peer_builds(self, name: str, project: Path, options: list[str]) -> None:
+        tree = self.trees / name
+        if not (tree / "build.ninja").exists():
+            common = [f"-DCMAKE_INSTALL_PREFIX={self.root}", f"-DCMAKE_PREFIX_PATH={self.root};{self.root}/llvm", "-DCMAKE_INSTALL_LIBDIR=lib"]
+            common += ["-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_C_COMPILER_LAUNCHER=ccache", "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache"]
+            run("cmake", "-G", "Ninja", "-S", project, "-B", tree, *common, *options, env=self.env)
+        run("ninja", "-C", tree, "install", env=self.env)
+
+    def peer_stack(self) -> None:
+        for name, (project, options) in STACK.items():
+            defines = [f"-D{option.format(src=self.sources, root=self.root)}" for option in options.split()]
+            # Our LLVM needs the libstdc++ beside it.
+            libraries = self.root / "llvm/lib"
+            defines += [f"-DCMAKE_{kind}_LINKER_FLAGS=-Wl,-rpath,{libraries} {libraries}/libstdc++.so.6" for kind in ["EXE", "SHARED"] if (libraries / "libstdc++.so.6").exists()]
+            self.peer_builds(name, self.sources / project, defines)
+            if name == "device-libs" and not (self.root / "amdgcn").exists():
+                (self.root / "amdgcn").symlink_to(next(self.root.glob("**/clang/*/amdgcn")))
+
+    def peer_llvm(self) -> None:
+        source = self.folder / "llvm-project"
+        if not source.exists():
+            source.mkdir()
+            run("tar", "--strip-components=1", "-xf", self.archive(), cwd=source)
+        self.peer_builds("llvm", source / "llvm", [*PEER, f"-DCMAKE_INSTALL_PREFIX={self.root}/llvm"])
+
+    def peer_all(self) -> None:
+        self.peer_llvm()
+        self.peer_stack()
+
+    def reset_peer(self) -> None:
+        remove(self.root, *(self.trees / name for name in STACK))
+
+    def stack(self) -> None:
+        cache = self.new_cache()
+        remove(self.folder / "remote")
+        run(self.gfxforge, "cache", "push", *DEBIAN, "--only", "llvm", "--remote", self.folder / "remote", "--cache", self.cache)
+        self.ours("cache", "pull", "--remote", self.folder / "remote", cache=cache)
+        self.reset_peer()
+        llvm = self.ours("build", "--only", "llvm")["prefix"]
+        shutil.copytree(Path(llvm) / "lib/llvm", self.root / "llvm", symlinks=True)
+        self.env["CCACHE_RECACHE"] = "1"
+        Row("cold stack above LLVM", seconds(lambda: self.ours("build", cache=cache), runs=1), seconds(self.peer_stack, runs=1)).show()
+        del self.env["CCACHE_RECACHE"]
+
+    def nothing(self) -> None:
+        if not (self.trees / "rocminfo").exists():
+            self.stack()
+        ours = seconds(lambda: run(self.gfxforge, "build", *DEBIAN, "--cache", self.cache), runs=21)
+        has_llvm = (self.trees / "llvm").exists()
+        peer = seconds(self.peer_all if has_llvm else self.peer_stack, runs=5)
+        Row("nothing changed" + ("" if has_llvm else " (the peer has no LLVM to look at)"), ours, peer).show()
+
+    def translator(self) -> None:
+        checkout = self.folder / "translator"
+        shutil.copytree(self.sources / "translator", checkout, dirs_exist_ok=True)
+        choice = ["--source", f"translator={checkout}"]
+        self.ours("build", *choice)
+        ours = seconds(lambda: self.ours("build", *choice), lambda: edit(checkout / READER), runs=5)
+        # Ninja's own time in the same tree, from inside a shell that is already there.
+        script = f'TIMEFORMAT=%R; ninja >&2; for i in 1 2 3 4 5; do echo "int edit$i = $$$RANDOM;" >> ../src/translator/{READER}; {{ time ninja >/dev/null; }} 2>&1; done'
+        bare = sorted(map(float, run(self.gfxforge, "shell", "translator", *DEBIAN, *choice, "--cache", self.cache, "--", "bash", "-c", script).split()))
+        Row("one line in the translator (the peer is bare Ninja)", ours, bare[2]).show()
+
+    def configure(self) -> None:
+        source, archive = self.folder / "unpacked", self.archive()
+        caches: list[Path] = []
+
+        def peer() -> None:
+            source.mkdir()
+            run("tar", "--strip-components=1", "-xf", archive, cwd=source)
+            run("cmake", "-G", "Ninja", "-S", source / "llvm", "-B", source / "build", *PEER)
+
+        ours = seconds(lambda: run(self.gfxforge, "shell", "llvm", *DEBIAN, "--cache", caches[-1], "--", "true"), lambda: caches.append(self.new_cache()))
+        Row("LLVM's archive to a configured tree", ours, seconds(peer, lambda: remove(source))).show()
+        remove(source)
+
+    def backend(self) -> None:
+        self.reset_peer()
+        self.peer_all()
+        choice = ["--source", f"llvm-project={self.folder / 'llvm-project'}"]
+        self.ours("build", *choice)
+        edit(self.folder / "llvm-project" / BACK_END)
+
+        def peer() -> None:
+            self.peer_llvm()
+            # Ninja does not know that device code depends on the compiler's libraries, so the trees above LLVM start again.
+            remove(*(self.trees / name for name in STACK))
+            self.peer_stack()
+
+        Row("one line in the AMDGPU back end", seconds(lambda: self.ours("build", *choice), runs=1), seconds(peer, runs=1)).show()
+
+    def warm(self) -> None:
+        self.reset_peer()
+        self.peer_all()
+        cache = self.new_cache("ccache")
+        remove(self.root, self.trees, self.folder / "llvm-project")
+        peer = seconds(self.peer_all, runs=1)
+        Row("a new cache folder with a warm compiler cache", seconds(lambda: self.ours("build", cache=cache), runs=1), peer).show()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ["gfxforge", "cache", "folder"]:
+        parser.add_argument(name, type=lambda path: Path(path).resolve())
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}; by default all")
+    options = parser.parse_args()
+    if not set(options.rows) <= set(ROWS):
+        parser.error(f"the rows are {', '.join(ROWS)}")
+    bench = Bench(options.gfxforge, options.cache, options.folder)
+    for row in options.rows or ROWS:
+        getattr(bench, row)()
+
+
+if __name__ == "__main__":
+    main()
