@@ -26,6 +26,9 @@ pub fn run(options: &Options) -> Result<Answer> {
         Some("-") => diagnose(std::io::stdin().lock(), tree),
         _ => fs_err::File::open(&options.log).and_then(|file| diagnose(file, tree)),
     };
-    let diagnosis = diagnosis.map_err(|error| Failure::input(error.to_string()))?;
+    let mut diagnosis = diagnosis.map_err(|error| Failure::input(error.to_string()))?;
+    for undefined in diagnosis.findings.iter_mut().filter(|finding| finding.symbol.is_some()) {
+        undefined.hint.get_or_insert_with(|| "`--build-tree DIR` looks for the library with the definition".into());
+    }
     Ok(Answer::new(format!("{}\n", diagnosis.to_string().trim_end()), serde_json::to_value(diagnosis)?))
 }

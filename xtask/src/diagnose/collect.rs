@@ -103,9 +103,9 @@ impl Collector {
             }
             (Role::Summary, _) => self.keep_as_fallback(line, Some(text_before)),
             (Role::VerifierVerdict, _) => {
-                let complaint = crash::verifier_complaint(text_before);
+                let (complaint, value) = crash::verifier_complaint(text_before).unzip();
                 let message = complaint.as_deref().unwrap_or(found.message);
-                self.begin(Kind::VerifierError, Match { message, ..found }, line);
+                self.begin(Kind::VerifierError, Match { message, ..found }, line).finding.note = value.flatten();
             }
             (Role::VerifierHeading, _) => self.begin(Kind::VerifierError, found, line).awaits_message = true,
             (Role::Cause(Kind::Assertion), _) if found.message == "UNREACHABLE executed" => {

@@ -94,14 +94,22 @@ pub fn assertion_site(line: &str) -> String {
 }
 
 /// The verifier prints a sentence with no prefix, then the offending values, and only then says that it failed.
-pub fn verifier_complaint(text_before: &[u8]) -> Option<String> {
+/// This gives the sentence and the first value.
+pub fn verifier_complaint(text_before: &[u8]) -> Option<(String, Option<String>)> {
     static VALUE: LazyLock<Regex> = LazyLock::new(|| {
         regex(concat!(
             r"^(?:[ \t!@%;}<]|[^ ]+:(?:  |$)",
             r"|(?:ptr|label|void|half|float|double|define|declare|in function|i[0-9]+)[ *])",
         ))
     });
-    lines::preceding(text_before).take(100).find(|line| !VALUE.is_match(line)).filter(|line| is_sentence(line))
+    let mut value = None;
+    for line in lines::preceding(text_before).take(100) {
+        if !VALUE.is_match(&line) {
+            return is_sentence(&line).then_some((line, value));
+        }
+        value = Some(line);
+    }
+    None
 }
 
 /// Whether an unmarked line can be a message, and not a command or a line of progress.

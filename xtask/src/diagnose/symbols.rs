@@ -93,7 +93,8 @@ impl Search<'_> {
 
     fn hint(&self) -> String {
         if !self.finding.defined_in.is_empty() {
-            format!("defined in `{}`; add that library to the link", self.finding.defined_in.join("` and `"))
+            let target = self.finding.target.as_ref().map_or(String::new(), |target| format!(" of `{target}`"));
+            format!("defined in `{}`; add that library to the link{target}", self.finding.defined_in.join("` and `"))
         } else if let Some(library) = &self.hidden_in {
             format!("defined in `{library}` but not exported; check its visibility")
         } else if let Some((library, symbol)) = &self.overload {
@@ -102,7 +103,8 @@ impl Search<'_> {
                 one_short_line(symbol)
             )
         } else {
-            "not defined by any library built so far".to_owned()
+            // Nothing makes a library that is missing from the link get built before it.
+            "not defined by any library built so far; `ninja -k 0` in the build tree builds the others".to_owned()
         }
     }
 }

@@ -84,6 +84,7 @@ signature: api-mismatch:d8e15e6a4b63",
         "gnu-ld-undefined",
         r"undefined reference: tool.cpp: `ir::verify(char const*, unsigned long)` (2 times)
 undefined reference: tool.cpp: `ir_version`
+  hint for these 2: `--build-tree DIR` looks for the library with the definition
 signature: undefined-reference:2d9987ccfa74",
     ),
     (
@@ -96,11 +97,13 @@ signature: crash:b704bc1acc02",
         "lld-undefined",
         r"undefined reference: tool.cpp: `ir::verify(char const*, unsigned long)`
 undefined reference: tool.cpp: `ir_version`
+  hint for these 2: `--build-tree DIR` looks for the library with the definition
 signature: undefined-reference:2d9987ccfa74",
     ),
     (
         "opt-verifier",
         r"verifier error: Instruction does not dominate all uses!
+  note: %y = add i32 %a, 1
 signature: verifier-error:5f4a5f551a98",
     ),
     (
@@ -156,7 +159,7 @@ fn the_build_tree_says_where_a_symbol_is() {
         (VERIFY, "c++ -shared -fPIC -s ir.cpp -o libir.so.1 && ln -s libir.so.1 libir.so", "defined in `libir.so.1`;"),
         (VERIFY, "c++ -shared -fPIC -fvisibility=hidden ir.cpp -o libir.so", "`libir.so` but not exported"),
         (OVERLOAD, "c++ -shared -fPIC ir.cpp -o libir.so", "`libir.so` defines `ir::verify(int)`"),
-        (CALLER, "c++ -shared -fPIC ir.cpp -o libir.so", "not defined by any library"),
+        (CALLER, "c++ -shared -fPIC ir.cpp -o libir.so", "not defined by any library built so far; `ninja -k 0`"),
         (VERIFY, "true", "found no library"),
     ] {
         let tree = tempfile::tempdir().unwrap();
