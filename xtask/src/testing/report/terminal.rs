@@ -2,7 +2,7 @@
 
 use super::{Report, full_name, printable};
 use crate::progress;
-use crate::testing::result::Change;
+use crate::testing::result::{Change, TestResult};
 
 const MOST_CAUSES: usize = 20;
 const MOST_REASONS: usize = 5;
@@ -11,10 +11,12 @@ const OUTPUT_LINES: usize = 6;
 pub fn render(report: &Report) -> String {
     let (causes, mut text) = (report.causes(), String::new());
     for cause in causes.iter().take(MOST_CAUSES) {
-        let names: Vec<String> = cause.tests.iter().map(|test| full_name(test)).collect();
-        text += &format!("{}: {}\n  {}\n", cause.count(), cause.title, progress::some_of(&names));
+        text += &format!("{}: {}\n  {}\n", cause.count(), cause.title, names(&cause.tests));
         let first = cause.tests[0];
         if cause.change == Change::NewFailure {
+            // A diagnosis does not tell whether building, loading or running failed.
+            let reason = first.reason.iter().filter(|reason| **reason != cause.title);
+            text.extend(reason.map(|reason| format!("    {reason:.300}\n")));
             let details = first.diagnosis.as_ref().map_or(first.output.clone(), ToString::to_string);
             let lines: Vec<&str> = details.lines().filter(|line| !line.starts_with("gfxforge: ")).collect();
             let shown =
@@ -27,7 +29,7 @@ pub fn render(report: &Report) -> String {
         text += &format!("{} more causes are in the reports of --html and --json.\n\n", causes.len() - MOST_CAUSES);
     }
     for (title, tests) in report.remarks() {
-        text += &format!("{title}: {}\n\n", progress::some_of(&Vec::from_iter(tests.into_iter().map(full_name))));
+        text += &format!("{} {}\n  {}\n\n", tests.len(), title.to_lowercase(), names(&tests));
     }
     if !report.tests.is_empty() {
         let grid = report.grid();
@@ -37,4 +39,12 @@ pub fn render(report: &Report) -> String {
     reasons.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     text.extend(reasons.iter().take(MOST_REASONS).map(|(reason, count)| format!("{count} not run: {reason}\n")));
     printable(&format!("{text}{}\n", report.headline()))
+}
+
+/// The first few tests, with their suite and target given once for each run of them.
+fn names(tests: &[&TestResult]) -> String {
+    let groups = tests.chunk_by(|one, next| one.group() == next.group());
+    let names = groups
+        .flat_map(|group| [full_name(group[0])].into_iter().chain(group[1..].iter().map(|test| test.name.clone())));
+    progress::some_of(&Vec::from_iter(names))
 }
