@@ -1,5 +1,5 @@
 //! Finds out what a root really has, by asking its programs and compiling against its headers. The questions are data,
-//! in patches/probes/facts.toml.
+//! in the TOML files of patches/probes/.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use crate::assemble::check::system_path;
-use crate::load::document::{Settings, Text};
+use crate::load::document::{Settings, Text, merge_settings};
 use crate::load::workspace::Workspace;
 use crate::parallel;
 use crate::process::Command;
@@ -20,6 +20,7 @@ use crate::store::cache;
 use crate::store::checkout::write_tree;
 
 const FOLDER: &str = "patches/probes";
+const BUILT_IN: &str = "facts";
 const YES: &str = "yes";
 const NO: &str = "no";
 
@@ -32,6 +33,20 @@ struct Questions {
     #[serde(default)]
     vars: Settings,
     fact: BTreeMap<Text, Question>,
+}
+
+impl Questions {
+    /// The built-in file's, and on top of them those of the other files.
+    fn load(workspace: &Workspace) -> Result<Self> {
+        let parse = |name: &str| workspace.parse_named::<Self>("file", FOLDER, &name.into());
+        let mut all = parse(BUILT_IN)?;
+        for name in workspace.names(FOLDER).iter().filter(|name| *name != BUILT_IN) {
+            let more = parse(name)?;
+            merge_settings(&mut all.vars, &more.vars);
+            all.fact.extend(more.fact);
+        }
+        Ok(all)
+    }
 }
 
 #[derive(Deserialize)]
@@ -52,7 +67,7 @@ pub fn facts(
     jobs: usize,
     wanted: impl Fn(&str) -> bool,
 ) -> Result<Facts> {
-    let questions: Questions = workspace.parse_named("file", FOLDER, &"facts".into())?;
+    let questions = Questions::load(workspace)?;
     let no_sources = Sources::new();
     let mut scope = Scope::new(workspace, &no_sources, &[], &questions.vars, "../files");
     scope.fixed.extend([

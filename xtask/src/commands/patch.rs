@@ -84,6 +84,12 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     if let Some(path) = under_patches {
         text += &format!("To use it, add this to the recipe of {name}:\n\n[[patch]]\nfile = \"{path}\"\n");
         text.extend(options.in_source.as_ref().map(|source| format!("source = \"{source}\"\n")));
+        let recipe = format!("recipes/{}.toml", chosen.resolved.toolchain.recipe_of(&name.as_str().into()));
+        if session.workspace.own_file(&recipe).is_none() {
+            text += &format!(
+                "\nA {recipe} in the workspace replaces all of the built-in one, so start from a copy of that.\n"
+            );
+        }
     }
     Ok(Answer::new(text, json!({"file": file})))
 }

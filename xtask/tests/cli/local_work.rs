@@ -142,3 +142,12 @@ fn a_reused_tree_follows_new_defaults_and_new_files_and_never_serves_a_clean_bui
     assert_eq!(lab.build(&["--keep-trees"]).files(), ["pinned/1.dat"]);
     assert_eq!(lab.build(&[]).built(), ["a"]);
 }
+
+#[test]
+fn a_patch_for_a_built_in_recipe_comes_with_a_warning_against_replacing_it() {
+    let lab = Lab::new();
+    lab.toolchain(&["rocm-cmake"]);
+    lab.archive_source("rocm-cmake", &[("CMakeLists.txt", &project("NONE", ""))]);
+    drop(lab.run(&["shell", "rocm-cmake", "--", "sh", "-c", "echo new > ../src/rocm-cmake/added"]).ok());
+    lab.run(&["patch", "rocm-cmake", "--name", "new"]).prints(&["recipes/rocm-cmake.toml in the workspace replaces"]);
+}

@@ -44,3 +44,16 @@ fn two_roots_of_one_version_are_told_apart_by_their_api() {
     std::fs::remove_dir_all(lab.path("old/lib/llvm/include")).unwrap();
     assert_eq!(lab.run(&["probe", "--root", "old", "--json"]).ok().json()["facts"][FACT], Value::Null);
 }
+
+#[test]
+fn a_workspace_adds_questions_to_the_built_in_ones() {
+    let lab = Lab::bare();
+    write_root(&lab, "root", "int mine;");
+    lab.write("patches/probes/mine.cpp", "#include <llvm/IR/Module.h>\nint probe = llvm::Module().mine;");
+    lab.write(
+        "patches/probes/mine.toml",
+        "[fact.mine]\nneeds = 'llvm.headers'\nrun = [['sh', '${file:probe/compile.sh}', '${prefix}', '${probes}/mine.cpp']]",
+    );
+    let facts = &lab.run(&["probe", "--root", "root", "--json"]).ok().json()["facts"];
+    assert_eq!([&facts["mine"], &facts["llvm.version"]], ["yes", "20.0.0git"]);
+}
