@@ -12,6 +12,7 @@ mod explain;
 mod faults;
 mod feeds;
 mod git_sources;
+mod guides;
 mod hostile;
 mod image;
 mod lab;

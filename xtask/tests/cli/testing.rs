@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::lab::{COPY, Lab, Run, assert_has, project};
 
 /// Stands in for hipcc: `compile TARGET SOURCE OUTPUT`. The source's `// code: TEXT` line becomes the code object.
-const COMPILER: &str = r#"#!/bin/sh
+pub const COMPILER: &str = r#"#!/bin/sh
 set -e
 code="amdhsa.target amdgcn-amd-amdhsa--$1 $(sed -n 's|^// code: ||p' "$2")" id=hipv4-amdgcn-amd-amdhsa--$1
 if [ "$1" = amdgcnspirv ]; then code="\\003\\002\\043\\007$(sed -n 's|^// code: ||p' "$2")" id=hip-spirv64-amd-amdhsa--$1; fi
