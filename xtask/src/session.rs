@@ -216,6 +216,7 @@ impl Session {
         let listed = Vec::from_iter(variants.flat_map(|(_, variant)| &variant.components).chain(&toolchain.components));
         let added: Vec<Text> = choice.also.iter().filter(|name| !listed.contains(name)).cloned().collect();
         toolchain.components.extend(added.iter().cloned());
+        self.read_versions(&mut toolchain, &choice.overrides)?;
         let request = Request {
             targets: self.targets(choice)?,
             variants: choice.variant.clone(),
@@ -249,6 +250,23 @@ impl Session {
             root_suffix = format!("-{}", Digest::of(&root_suffix).short());
         }
         Ok(Chosen { resolved, label: words.join("-"), root_suffix, keep_trees: choice.keep_trees, pushes: false })
+    }
+
+    /// Another commit or a checkout may be of another release than the pin, and recipes go by the version.
+    fn read_versions(&self, toolchain: &mut Toolchain, overrides: &BTreeMap<String, Override>) -> Result<()> {
+        for (name, replacement) in overrides {
+            let Some(table) = toolchain.source.get(name.as_str()) else { continue };
+            let Some(from) = &table.version_from else { continue };
+            let origin = match replacement.clone() {
+                Override::Pin(origin) => origin,
+                Override::Folder(folder) => Origin::Folder(folder),
+            };
+            let Some(version) = self.fetcher.version_of(&sources::Source::whole(name, origin), from)? else { continue };
+            for follower in toolchain.with_version_of(name, table.version.as_deref()) {
+                toolchain.source.entry(follower).and_modify(|table| table.version = Some(version.as_str().into()));
+            }
+        }
+        Ok(())
     }
 
     fn parse_override(&self, text: &str, toolchain: &Toolchain) -> Result<(String, Override)> {

@@ -37,8 +37,9 @@ static bool compiles_for(const std::string& target) {
   hiprtcGetCode(program, &code[0]);
   hiprtcDestroyProgram(&program);
   // The metadata may order a target's features differently, so only the processor is compared.
-  const std::string isa = "amdgcn-amd-amdhsa--" + target.substr(0, target.find(':'));
-  if (code.compare(0, 4, "\177ELF") != 0 || code.find(isa) == std::string::npos) {
+  const std::string processor = target.substr(0, target.find(':'));
+  const auto has = [&](const char* triple) { return code.find(triple + processor) != std::string::npos; };
+  if (code.compare(0, 4, "\177ELF") != 0 || !(has("-amdhsa--") || has("-amdhsa-unknown-"))) {
     std::fprintf(stderr, "error: hipRTC's output is not a code object for %s\n", target.c_str());
     return false;
   }

@@ -4,6 +4,7 @@
 //   loader spirv TARGET FILE    FILE is SPIR-V, which is first finalised for TARGET
 //
 // The process is short-lived, so it releases none of comgr's handles.
+#include <algorithm>
 #include <amd_comgr/amd_comgr.h>
 
 #include <cstdio>
@@ -72,7 +73,8 @@ void check_symbol(amd_comgr_data_t object, const std::string& name, amd_comgr_sy
 
 void load(amd_comgr_data_t object, const std::string& target) {
   const std::string isa = fetch(amd_comgr_get_data_isa_name, object, "the code object's ISA");
-  if (parts(isa) != parts(triple + target)) {
+  // The triple before it has several spellings.
+  if (parts(isa.substr(std::min(isa.find("gfx"), isa.size()))) != parts(target)) {
     throw std::runtime_error("the code object is for " + isa + ", not for " + target);
   }
 

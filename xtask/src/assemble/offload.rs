@@ -28,15 +28,15 @@ impl CodeObject {
     pub fn is_for(&self, target: &Target) -> bool {
         let name = target.to_string();
         // The metadata note is MessagePack, where the byte after a string is never part of a target ID.
-        let in_metadata = format!("amdgcn-amd-amdhsa--{name}");
-        let names_target = |start: usize| {
-            self.bytes.get(start + in_metadata.len()).is_none_or(|&next| next != b':' && !next.is_ascii_alphanumeric())
+        let ends_at =
+            |end: usize| self.bytes.get(end).is_none_or(|&next| next != b':' && !next.is_ascii_alphanumeric());
+        // Recent LLVM spells the triple's environment out, and has other names for its architecture.
+        let names_target = |environment: &&str| {
+            let in_metadata = format!("-amd-amdhsa-{environment}-{name}");
+            memchr::memmem::find_iter(&self.bytes, &in_metadata).any(|start| ends_at(start + in_metadata.len()))
         };
         let has_kernels = memchr::memmem::find(&self.bytes, b"amdhsa.target").is_some();
-        self.target == name
-            && (self.is_spirv()
-                || !has_kernels
-                || memchr::memmem::find_iter(&self.bytes, &in_metadata).any(names_target))
+        self.target == name && (self.is_spirv() || !has_kernels || ["", "unknown"].iter().any(names_target))
     }
 }
 
@@ -138,4 +138,25 @@ pub fn require_exactly(file: &[u8], targets: &[Target]) -> Result<()> {
 pub fn targets_of(objects: &[CodeObject]) -> String {
     let held: std::collections::BTreeSet<&str> = objects.iter().map(|object| object.target.as_str()).collect();
     if held.is_empty() { "no GPU".into() } else { Vec::from_iter(held).join(", ") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_metadata_names_the_target_in_any_spelling_of_the_triple() {
+        let is_for_gfx90a = |isa: &str| {
+            CodeObject { target: "gfx90a".into(), bytes: format!("amdhsa.target {isa} ").into() }
+                .is_for(&Target::reported("gfx90a"))
+        };
+        assert!(
+            ["amdgcn-amd-amdhsa--gfx90a", "amdgcn-amd-amdhsa-unknown-gfx90a", "amdgpu9.0a-amd-amdhsa-unknown-gfx90a"]
+                .into_iter()
+                .all(is_for_gfx90a)
+        );
+        assert!(
+            !["amdgcn-amd-amdhsa--gfx90a:xnack+", "amdgcn-amd-amdhsa-unknown-gfx908"].into_iter().any(is_for_gfx90a)
+        );
+    }
 }

@@ -327,22 +327,28 @@ impl Builder<'_> {
         let outputs = below.iter().map(|(name, finished)| (name.clone(), finished.digest)).collect();
         let manifest = self.manifest(component, &outputs)?;
         let (key, may_share) = (manifest.key(), sharing::flaw(component, below).is_none());
-        let is_for_a_job = may_share && self.is_for_a_job(component);
-        // The job takes this lock itself, and may well have our cache.
-        let _lock = (!is_for_a_job)
-            .then(|| self.store().cache.lock(&key.to_string(), &format!("building {}", component.name)))
-            .transpose()?;
-        if let Some(record) = self.stored(component, &manifest)? {
-            return Ok(Some(Finished::new(component, record, Outcome::Cached)));
-        }
-        if let Some(record) = self.pull_one(component, key)? {
-            return Ok(Some(Finished::new(component, record, Outcome::Pulled)));
-        }
-        if is_for_a_job {
-            return Ok(Some(Finished::new(component, self.launch(component, key, below)?, Outcome::Built)));
-        }
+        let at_hand = || {
+            let stored = self.stored(component, &manifest)?.map(|record| (record, Outcome::Cached));
+            let found = if stored.is_some() {
+                stored
+            } else {
+                self.pull_one(component, key)?.map(|record| (record, Outcome::Pulled))
+            };
+            Ok::<_, anyhow::Error>(found.map(|(record, outcome)| Finished::new(component, record, outcome)))
+        };
+        // This comes before the key's lock, which the job takes itself if it has our cache.
         if self.is_for_a_job(component) {
+            if let Some(finished) = at_hand()? {
+                return Ok(Some(finished));
+            }
+            if may_share && let Some(record) = self.launch(component, key, below)? {
+                return Ok(Some(Finished::new(component, record, Outcome::Built)));
+            }
             self.prepare(&[component])?;
+        }
+        let _lock = self.store().cache.lock(&key.to_string(), &format!("building {}", component.name))?;
+        if let Some(finished) = at_hand()? {
+            return Ok(Some(finished));
         }
         let Some(record) = self.make(component, &outputs, || failed.load(Ordering::SeqCst))? else { return Ok(None) };
         if let Some(remote) = self.sharing.remote.filter(|remote| self.sharing.pushes && remote.trouble().is_none())

@@ -92,18 +92,14 @@ impl Sandbox {
     /// Takes the tree at `home` for one build, and makes it if need be.
     pub fn occupy(&self, fetcher: &Fetcher, host: &Host, home: PathBuf) -> Result<Site<'_>> {
         let cache = &fetcher.store.cache;
+        // ccache knows a compiler only by its driver, which an update of the libraries behind it may leave as it is.
+        let compiler_cache = cache.compiler_cache().join(host.digest().short());
         let Self::RealFolder { base, .. } = self else {
             let lock = cache.lock(
                 &format!("tree-{}", Digest::of(home.to_string_lossy().as_bytes())),
                 "using the same build tree",
             )?;
-            return Ok(Site {
-                sandbox: self,
-                folder: cache::created(home.clone())?,
-                home,
-                compiler_cache: cache.compiler_cache(),
-                lock,
-            });
+            return Ok(Site { sandbox: self, folder: cache::created(home.clone())?, home, compiler_cache, lock });
         };
         let lock = cache::lock(&base.join("lock"), &format!("building in {}", base.display()))?;
         let (folder, owner_file, host_file) = (base.join("work"), base.join("work.json"), base.join("host.json"));
@@ -118,7 +114,7 @@ impl Sandbox {
         }
         write_json(&owner_file, &home)?;
         fs_err::rename(cache::created(home.clone())?, &folder)?;
-        Ok(Site { sandbox: self, folder, home, compiler_cache: cache.compiler_cache(), lock })
+        Ok(Site { sandbox: self, folder, home, compiler_cache, lock })
     }
 }
 

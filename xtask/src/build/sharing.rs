@@ -12,7 +12,7 @@ use crate::fetch::PARALLEL_DOWNLOADS;
 use crate::launch::Launcher;
 use crate::load::recipe::Kind;
 use crate::parallel;
-use crate::progress::Task;
+use crate::progress::{self, Task};
 use crate::remote::{Offer, Remote};
 use crate::resolve::brief::Brief;
 use crate::resolve::component::Component;
@@ -140,13 +140,23 @@ impl Builder<'_> {
             && !self.resolved.components.iter().filter(involved).any(stays)
     }
 
-    /// Has a job build the component from the dependencies in `done`, and pulls the result.
-    pub(super) fn launch(&self, component: &Component, key: Digest, done: &Done) -> Result<Record> {
+    /// Has a job build the component from the dependencies in `done`, and pulls the result. Gives `None` if the remote has
+    /// another output for one of those, so that a job would not build the same thing.
+    pub(super) fn launch(&self, component: &Component, key: Digest, done: &Done) -> Result<Option<Record>> {
         let Sharing { remote: Some(remote), launcher: Some(launcher), .. } = self.sharing else {
             bail!("a launcher needs a remote")
         };
         for name in &component.all_depends {
-            self.push_key(remote, done[name].key)?;
+            let Finished { key, digest, .. } = done[name];
+            if !self.push_key(remote, key)?
+                && remote.offer(name, key).is_some_and(|offer| offer.record.digest != digest)
+            {
+                progress::warn(format!(
+                    "the remote's {name} differs from ours, so {} is built here; see `gfxforge verify`",
+                    component.name
+                ));
+                return Ok(None);
+            }
         }
         let (name, task) = (&component.name, Task::start(&component.name, "building in a job"));
         let order =
@@ -156,6 +166,6 @@ impl Builder<'_> {
         remote.trust_again(key);
         let lost =
             || Failure::surroundings(format!("a job built {name}, but it cannot be pulled from {}", remote.name));
-        Ok(self.pull_one(component, key)?.ok_or_else(lost)?)
+        Ok(Some(self.pull_one(component, key)?.ok_or_else(lost)?))
     }
 }

@@ -9,6 +9,7 @@ use super::Answer;
 use crate::build::Finished;
 use crate::cli::Choice;
 use crate::digest::Digest;
+use crate::load::recipe::Recipe;
 use crate::resolve::component::Component;
 use crate::resolve::patches::Patch;
 use crate::session::Session;
@@ -21,11 +22,19 @@ pub struct Options {
     /// Print only a key for CI caches, which changes exactly when something would be rebuilt
     #[arg(long)]
     key: bool,
+    /// Print the component's recipe as it is written, to start your own from
+    #[arg(long, requires = "component", conflicts_with = "key")]
+    recipe: bool,
     #[command(flatten)]
     choice: Choice,
 }
 
 pub fn run(session: &Session, options: &Options) -> Result<Answer> {
+    if let Some(name) = options.component.as_deref().filter(|_| options.recipe) {
+        Recipe::load(&session.workspace, &name.into())?;
+        let text = session.workspace.text(&format!("recipes/{name}.toml"))?;
+        return Ok(Answer::new(&text, json!({"name": name, "recipe": text})));
+    }
     let chosen =
         session.choose(&Choice { only_looking: true, ..options.choice.clone() }, options.component.as_slice())?;
     let (resolved, builder) = (&chosen.resolved, session.builder(&chosen));

@@ -149,10 +149,19 @@ fn github_releases(fetcher: &Fetcher, releases: &Releases) -> Result<Vec<Listed>
         digest: Option<String>,
     }
     let token =
-        ["GITHUB_TOKEN", "GH_TOKEN"].iter().find_map(|name| std::env::var(name).ok()).filter(|token| !token.is_empty());
+        ["GITHUB_TOKEN", "GH_TOKEN"].iter().find_map(|name| std::env::var(name).ok().filter(|token| !token.is_empty()));
     let (mut found, mut url) = (Vec::new(), Url::parse_with_params(&releases.url, [("per_page", "100")])?.to_string());
     for _ in 0..MOST_PAGES {
-        let page = fetcher.page(&url, token.as_deref())?;
+        let page = match fetcher.page(&url, token.as_deref()) {
+            Err(error)
+                if !found.is_empty()
+                    && error.to_string().ends_with(&reqwest::StatusCode::UNPROCESSABLE_ENTITY.to_string()) =>
+            {
+                crate::progress::warn("GitHub lists only the latest 1,000 releases, so older entries are missing");
+                return Ok(found);
+            }
+            page => page?,
+        };
         for release in serde_json::from_str::<Vec<Release>>(&page.text)
             .with_context(|| format!("{} is not a list of releases", redacted(&url)))?
         {

@@ -20,7 +20,7 @@ use self::download::{Downloader, Meter};
 use self::mirrors::Mirrors;
 use crate::digest::Digest;
 use crate::error::Failure;
-use crate::load::toolchain::{CondaPackage, Host};
+use crate::load::toolchain::{CondaPackage, Host, VersionFrom};
 use crate::patterns::{self, Part};
 use crate::progress::{self, Task};
 use crate::resolve::sources::{Archive, Origin, Source};
@@ -244,6 +244,21 @@ impl Fetcher {
             )?,
         };
         Ok(self.remember(need, tree))
+    }
+
+    /// The version that the source's own files give, if they give one.
+    pub fn version_of(&self, source: &Source, from: &VersionFrom) -> Result<Option<String>> {
+        let pattern = regex::Regex::new(&from.pattern).map_err(|error| from.pattern.error(error.to_string()))?;
+        let bytes = if let Origin::Folder(folder) = &source.origin {
+            std::fs::read(folder.join(from.file.as_str())).ok()
+        } else {
+            let need = Need { source, part: Part::of_file("", &from.file)? };
+            self.prepare(std::slice::from_ref(&need))?;
+            self.tree(&need)?.file(&from.file).map(|blob| self.store.read(&blob)).transpose()?
+        };
+        let text = String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned();
+        let numbers = Vec::from_iter(pattern.captures_iter(&text).filter_map(|found| Some(found.get(1)?.as_str())));
+        Ok(Some(numbers.join(".")).filter(|version| !version.is_empty()))
     }
 
     /// Drops the trees that were read in this run, whose files eviction may have removed.

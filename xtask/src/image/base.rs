@@ -38,7 +38,7 @@ fn source_of(package: &DebianPackage, base: &Base) -> Source {
         Origin::Archive(Archive {
             sha256: package.sha256,
             urls: Vec::new(),
-            debian: Some(debian),
+            debian: Some(debian.into()),
             first_use_pin: None,
         }),
     )

@@ -1,5 +1,6 @@
 //! Someone else's image as the base: from a registry, an OCI layout, or the archive that `docker save` or `podman save` writes.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -57,7 +58,7 @@ impl BaseImage {
 
     fn from_registry(fetcher: &Fetcher, registry: &Registry) -> Result<Self> {
         let (cache, reference) = (&fetcher.store.cache, &registry.reference);
-        let kept = |digest: Digest, open: &dyn Fn() -> Result<Box<dyn std::io::Read>>| {
+        let kept = |digest: Digest, open: &dyn Fn() -> Result<Box<dyn Read>>| {
             let path = blob_path(cache, digest);
             if !path.exists() {
                 let mut file = cache.scratch_file()?;
@@ -82,7 +83,7 @@ impl BaseImage {
         let mut image = Self::from_manifest(
             top,
             &|digest| kept(digest, &|| Ok(Box::new(std::io::Cursor::new(manifest(&oci::name_of(digest))?)))),
-            &|blob| kept(blob.digest, &|| Ok(Box::new(std::io::Read::take(registry.blob(blob.digest)?, blob.size)))),
+            &|blob| kept(blob.digest, &|| Ok(Box::new(registry.blob(blob.digest)?.take(blob.size)))),
         )?;
         image.name = Some(Reference { digest: None, ..reference.clone() }.to_string());
         Ok(image)
@@ -111,7 +112,14 @@ impl BaseImage {
         let [saved] = &saved[..] else { bail!("it holds {} images, not one", saved.len()) };
         let layer = |name: &String| {
             let file = find(name)?;
-            Ok((Descriptor::new(oci::TAR_LAYER, Digest::of_file(&file)?, fs_err::metadata(&file)?.len()), file))
+            let mut start = Vec::new();
+            fs_err::File::open(&file)?.take(2).read_to_end(&mut start)?;
+            let media_type = match start[..] {
+                [0x1f, 0x8b] => oci::GZIP_LAYER,
+                [0x28, 0xb5] => oci::ZSTD_LAYER,
+                _ => oci::TAR_LAYER,
+            };
+            Ok((Descriptor::new(media_type, Digest::of_file(&file)?, fs_err::metadata(&file)?.len()), file))
         };
         let config = find(&saved.config)?;
         Self::new(Digest::of_file(&config)?, read(&config)?, saved.layers.iter().map(layer).collect::<Result<_>>()?)

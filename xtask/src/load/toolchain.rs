@@ -294,6 +294,14 @@ impl Toolchain {
         Digest::of_json(&(&self.components, &self.variants, &self.host, &self.recipe, vars, always_prebuilt))
     }
 
+    /// Of the source `name` and its parts, those that give `version`.
+    pub fn with_version_of(&self, name: &str, version: Option<&str>) -> Vec<Text> {
+        let follows = |(other, source): &(&Text, &Source)| {
+            (other.as_str() == name || source.from.as_deref() == Some(name)) && source.version.as_deref() == version
+        };
+        self.source.iter().filter(follows).map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn recipe_of<'a>(&'a self, component: &'a Text) -> &'a Text {
         self.recipe.get(component).unwrap_or(component)
     }

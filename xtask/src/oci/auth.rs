@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 use reqwest::blocking::{Client, RequestBuilder};
 use serde::Deserialize;
@@ -29,20 +29,35 @@ struct Grant {
     access_token: Option<String>,
 }
 
-fn credential(reference: &Reference) -> Result<Option<DockerCredential>> {
+/// From Docker's configuration, the variable that stands in for it in CI, or else podman's.
+fn credential(reference: &Reference) -> Option<DockerCredential> {
     use CredentialRetrievalError::{ConfigNotFound, ConfigReadError, HelperFailure, NoCredentialConfigured};
-    let server = if reference.host == DOCKER_HUB { "https://index.docker.io/v1/" } else { &reference.host };
-    match docker_credential::get_credential(server)
-        .or_else(|error| docker_credential::get_podman_credential(server).or(Err(error)))
-    {
-        Ok(credential) => Ok(Some(credential)),
+    let hub = (reference.host == DOCKER_HUB).then_some("https://index.docker.io/v1/");
+    let inline = |server: &str| {
+        docker_credential::get_credential_from_reader(
+            std::env::var("DOCKER_AUTH_CONFIG").unwrap_or_default().as_bytes(),
+            server,
+        )
+    };
+    let places = [inline, docker_credential::get_credential, docker_credential::get_podman_credential];
+    let tries = places.into_iter().flat_map(|place| hub.into_iter().chain([reference.host.as_str()]).map(place));
+    tries.into_iter().find_map(|found| match found {
+        Ok(credential) => Some(credential),
         // A helper also fails when it merely has nothing for this registry.
-        Err(ConfigNotFound | ConfigReadError | NoCredentialConfigured | HelperFailure { .. }) => Ok(None),
-        Err(error) => bail!("Docker's configuration has unusable credentials for {}: {error}", reference.host),
-    }
+        Err(ConfigNotFound | ConfigReadError | NoCredentialConfigured | HelperFailure { .. }) => None,
+        Err(error) => {
+            crate::progress::warn(format!("passing over Docker's credentials for {}: {error}", reference.host));
+            None
+        }
+    })
 }
 
 impl Login {
+    /// Some challenges name no scope.
+    pub fn want_to_push(&mut self, reference: &Reference) {
+        self.scopes.insert(format!("repository:{}:pull,push", reference.repository));
+    }
+
     pub fn sign(&self, request: RequestBuilder) -> RequestBuilder {
         match &self.proof {
             Some(Proof::Password(user, password)) => request.basic_auth(user, Some(password)),
@@ -54,7 +69,7 @@ impl Login {
     /// `client` must follow no redirect.
     pub fn answer(&mut self, client: &Client, reference: &Reference, header: &str) -> Result<()> {
         let challenges = http_auth::parse_challenges(header).map_err(|_| anyhow!("its challenge is malformed"))?;
-        let credential = credential(reference)?;
+        let credential = credential(reference);
         let Some(bearer) = challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer")) else {
             if let Some(DockerCredential::UsernamePassword(user, password)) = credential {
                 self.proof = Some(Proof::Password(user, password));

@@ -22,6 +22,7 @@ pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 pub const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 pub const TAR_LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 pub const GZIP_LAYER: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
+pub const ZSTD_LAYER: &str = "application/vnd.oci.image.layer.v1.tar+zstd";
 /// Registries must take manifests of 4 MB. Ours, and their configurations, have a few kilobytes.
 pub const LARGEST_DOCUMENT: u64 = 16 << 20;
 

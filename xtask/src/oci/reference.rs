@@ -52,6 +52,7 @@ impl Reference {
             None if scheme.starts_with("http") => return Err(wrong()),
             _ => (DOCKER_HUB, address),
         };
+        let host = if host == "index.docker.io" { DOCKER_HUB } else { host };
         let is_host = host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:[]".contains(c))
             && url::Url::parse(&format!("https://{host}/")).is_ok();
         let is_known = ["http", "https", "docker", "oci"].contains(&scheme);
@@ -97,6 +98,7 @@ mod tests {
     fn names_mean_what_they_mean_to_docker() {
         for (text, url, shown) in [
             ("debian", "https://registry-1.docker.io/v2/library/debian/", "docker.io/library/debian"),
+            ("index.docker.io/a", "https://registry-1.docker.io/v2/library/a/", "docker.io/library/a"),
             ("rocm/dev:7.0", "https://registry-1.docker.io/v2/rocm/dev/", "docker.io/rocm/dev:7.0"),
             ("localhost:5000/a/b:V1", "https://localhost:5000/v2/a/b/", "localhost:5000/a/b:V1"),
             ("http://[::1]:5000/a/", "http://[::1]:5000/v2/a/", "[::1]:5000/a"),

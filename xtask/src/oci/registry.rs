@@ -1,7 +1,7 @@
 //! One repository of a registry, by the OCI distribution specification. Redirects are followed here, not by the HTTP client,
 //! so that only the registry's own origin is ever shown credentials.
 
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -28,6 +28,19 @@ pub struct Registry {
     login: Mutex<Login>,
 }
 
+fn fatal(error: anyhow::Error) -> Setback {
+    Setback::Final(format!("{error:#}"))
+}
+
+/// The specification's code for why a request was refused. The rest of the body is not shown, since it could quote anything.
+fn error_code(response: Response) -> Option<String> {
+    let body: serde_json::Value = serde_json::from_slice(&read_document(response).ok()?).ok()?;
+    body["errors"][0]["code"]
+        .as_str()
+        .filter(|code| code.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_'))
+        .map(Into::into)
+}
+
 impl Registry {
     pub fn new(reference: Reference, offline: bool) -> Self {
         Self { reference, offline, client: OnceLock::new(), login: Mutex::default() }
@@ -50,22 +63,29 @@ impl Registry {
         self.send(Method::GET, self.url(&format!("blobs/{name}"))?, Ok)?.with_context(|| format!("it lacks {name}"))
     }
 
+    /// Only a push asks this, so it claims the right to push.
     pub fn has_blob(&self, digest: Digest) -> Result<bool> {
+        self.login().want_to_push(&self.reference);
         Ok(self.send(Method::HEAD, self.url(&format!("blobs/{}", name_of(digest)))?, Ok)?.is_some())
     }
 
     pub fn put_blob(&self, descriptor: &Descriptor, content: Content) -> Result<()> {
-        let opened = self
-            .send(Method::POST, self.url("blobs/uploads/")?, |request| Ok(request.header(header::CONTENT_LENGTH, 0)))?;
-        let mut place = self.location(&opened.context("it has no such repository")?)?;
-        place.query_pairs_mut().append_pair("digest", &name_of(descriptor.digest));
+        self.login().want_to_push(&self.reference);
+        let (start, open) =
+            (self.url("blobs/uploads/")?, |request: RequestBuilder| Ok(request.header(header::CONTENT_LENGTH, 0)));
         let upload = |request: RequestBuilder| {
             Ok(request
                 .header(header::CONTENT_TYPE, "application/octet-stream")
                 .timeout(STALL_TIMEOUT + Duration::from_secs(descriptor.size / SLOWEST_UPLOAD))
                 .body(Body::sized(content.open()?, descriptor.size)))
         };
-        self.send(Method::PUT, place, upload)?.context("it lost an upload").map(drop)
+        // An upload that was cut has spoilt its session, so each try opens another.
+        let attempt = || {
+            let mut place = self.location(&self.follow(&Method::POST, start.clone(), &open)?).map_err(fatal)?;
+            place.query_pairs_mut().append_pair("digest", &name_of(descriptor.digest));
+            self.follow(&Method::PUT, place, &upload)
+        };
+        self.persist(attempt)?.context("it has no such repository").map(drop)
     }
 
     pub fn put_manifest(&self, tag: &str, manifest: &[u8]) -> Result<()> {
@@ -92,10 +112,18 @@ impl Registry {
         url: Url,
         adapt: impl Fn(RequestBuilder) -> std::io::Result<RequestBuilder>,
     ) -> Result<Option<Response>> {
+        self.persist(|| self.follow(&method, url.clone(), &adapt))
+    }
+
+    fn login(&self) -> MutexGuard<'_, Login> {
+        self.login.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn persist(&self, attempt: impl FnMut() -> Result<Response, Setback>) -> Result<Option<Response>> {
         if self.offline {
             bail!("not tried, because of `--offline`");
         }
-        match with_retries(|| self.follow(&method, url.clone(), &adapt), || 0) {
+        match with_retries(attempt, || 0) {
             Ok(response) => Ok(Some(response)),
             Err(Setback::Gone(_)) => Ok(None),
             Err(setback) => Err(anyhow!("{setback}")),
@@ -108,29 +136,34 @@ impl Registry {
         mut url: Url,
         adapt: &impl Fn(RequestBuilder) -> std::io::Result<RequestBuilder>,
     ) -> Result<Response, Setback> {
-        let fatal = |error: anyhow::Error| Setback::Final(format!("{error:#}"));
         let client = self
             .client
             .get_or_init(|| client_builder().redirect(reqwest::redirect::Policy::none()).build().map_err(root_cause));
         let client = client.as_ref().map_err(|reason| Setback::Final(reason.clone()))?;
-        let login = || self.login.lock().unwrap_or_else(PoisonError::into_inner);
         let (origin, mut has_answered) = (self.url("").map_err(fatal)?.origin(), false);
         for _ in 0..MOST_REDIRECTS {
             let (is_own, request) = (url.origin() == origin, adapt(client.request(method.clone(), url.clone()))?);
-            let request = if is_own { login().sign(request) } else { request };
+            let request = if is_own { self.login().sign(request) } else { request };
             let response = request.send().map_err(|error| self.failure_to_send(error))?;
             let challenge = response.headers().get(header::WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
             match (response.status(), challenge) {
                 (status, _) if status.is_success() => return Ok(response),
                 (status, _) if status.is_redirection() => url = self.location(&response).map_err(fatal)?,
                 (StatusCode::UNAUTHORIZED, Some(challenge)) if is_own && !has_answered => {
-                    login().answer(client, &self.reference, challenge).map_err(fatal)?;
+                    self.login().answer(client, &self.reference, challenge).map_err(fatal)?;
                     has_answered = true;
                 }
                 (status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), _) => {
                     return Err(Setback::Final(format!("{status}; see `docker login {}`", self.reference.host)));
                 }
-                _ => return Err(refusal(&response)),
+                _ => {
+                    return Err(match refusal(&response) {
+                        Setback::Final(status) => {
+                            Setback::Final(Vec::from_iter([status].into_iter().chain(error_code(response))).join(": "))
+                        }
+                        other => other,
+                    });
+                }
             }
         }
         Err(Setback::Final("it redirects without end".into()))

@@ -15,12 +15,13 @@ use crate::error::Failure;
 use crate::load::document::Text;
 use crate::oci::reference::Reference;
 use crate::oci::registry::Registry;
-use crate::oci::{Content, Descriptor, Manifest, Repository};
+use crate::oci::{self, Content, Descriptor, Manifest, Repository};
 use crate::progress;
 use crate::store::{Record, Store, cache};
 
 const FORMAT: u32 = 1;
-const TYPE_START: &str = "application/vnd.gfxforge.";
+/// The manifest's annotation with the format. Media types of our own would say it better, but GitLab's registry refuses them.
+const FORMAT_NOTE: &str = "gfxforge.format";
 
 pub struct Remote {
     /// As another run would be given it.
@@ -47,13 +48,8 @@ pub struct Offer {
     layers: Vec<Descriptor>,
 }
 
-fn media_type(what: &str, ending: &str) -> String {
-    format!("{TYPE_START}{what}.v{FORMAT}+{ending}")
-}
-
 fn check_format(manifest: &Manifest) -> Result<()> {
-    let found = manifest.config.media_type.strip_prefix(TYPE_START);
-    match found.and_then(|rest| rest.split_once(".v")?.1.split('+').next()?.parse::<u32>().ok()) {
+    match manifest.annotations.get(FORMAT_NOTE).and_then(|format| format.parse::<u32>().ok()) {
         Some(FORMAT) => Ok(()),
         Some(format) => bail!("its entry has format {format}, and this gfxforge reads format {FORMAT}"),
         None => bail!("it has something else under the tag of a key"),
@@ -180,7 +176,7 @@ impl Remote {
                 Err(error) => return Err(error),
             };
             let (packs, layers) = packs::push(&self.repository, store, record, jobs, replaces)?;
-            self.publish(&key.to_string(), "record", &Listing { record: record.clone(), packs }, layers)?;
+            self.publish(&key.to_string(), &Listing { record: record.clone(), packs }, layers)?;
             self.trust_again(key);
             Ok(true)
         };
@@ -193,15 +189,17 @@ impl Remote {
             .into()
     }
 
-    fn publish(&self, tag: &str, what: &str, config: &impl Serialize, mut layers: Vec<Descriptor>) -> Result<()> {
+    fn publish(&self, tag: &str, config: &impl Serialize, mut layers: Vec<Descriptor>) -> Result<()> {
         let bytes = serde_json::to_vec(config)?;
-        let config = Descriptor::of(&media_type(what, "json"), &bytes);
+        let config = Descriptor::of(oci::CONFIG, &bytes);
         self.repository.put_blob(&config, Content::Bytes(&bytes))?;
         // Some registries refuse a manifest with no layer.
         if layers.is_empty() {
-            layers.push(config.clone());
+            layers.push(Descriptor { media_type: oci::TAR_LAYER.into(), ..config.clone() });
         }
-        self.repository.put_manifest(tag, &serde_json::to_vec(&Manifest::new(config, layers))?)
+        let annotations = [(FORMAT_NOTE.into(), FORMAT.to_string())].into();
+        self.repository
+            .put_manifest(tag, &serde_json::to_vec(&Manifest { annotations, ..Manifest::new(config, layers) })?)
     }
 
     /// Whether a root has passed these closing checks on a machine that pushed it.
@@ -212,7 +210,7 @@ impl Remote {
     pub fn push_passed(&self, checks: &[Digest]) -> Result<()> {
         let send = || match self.repository.manifest(&checks_tag(checks)).context("cannot look for them")? {
             Some(_) => Ok(()),
-            None => self.publish(&checks_tag(checks), "checks", &checks, Vec::new()),
+            None => self.publish(&checks_tag(checks), &serde_json::json!({"passed": checks}), Vec::new()),
         };
         send().map_err(|error| self.failed_push("the passed checks", &error))
     }

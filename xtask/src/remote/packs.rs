@@ -6,11 +6,11 @@ use std::io::{BufReader, Read};
 
 use anyhow::{Result, ensure};
 
-use super::{Offer, media_type};
+use super::Offer;
 use crate::digest::{Digest, Hashing};
 use crate::fetch::PARALLEL_DOWNLOADS;
 use crate::fetch::archive::LARGEST_EXPANSION;
-use crate::oci::{Content, Descriptor, Repository};
+use crate::oci::{Content, Descriptor, Repository, ZSTD_LAYER};
 use crate::progress::Task;
 use crate::store::tree::{Blob, Tree};
 use crate::store::{Record, Store};
@@ -54,10 +54,10 @@ pub fn push(
         let mut encoder = zstd::Encoder::new(Hashing::new(store.cache.scratch_file()?), 0)?;
         pack.iter().try_for_each(|blob| store.copy_checked(blob, &mut encoder))?;
         let (digest, size, file) = encoder.finish()?.finish();
-        put(Descriptor::new(&media_type("files", "zstd"), digest, size), Content::File(file.path()))
+        put(Descriptor::new(ZSTD_LAYER, digest, size), Content::File(file.path()))
     };
     let listing = zstd::encode_all(&serde_json::to_vec(&tree)?[..], 0)?;
-    let first = put(Descriptor::of(&media_type("tree", "zstd"), &listing), Content::Bytes(&listing))?;
+    let first = put(Descriptor::of(ZSTD_LAYER, &listing), Content::Bytes(&listing))?;
     let rest = task.map(&packs, (jobs + 1).min(PARALLEL_DOWNLOADS), send_pack);
     Ok((packs.iter().map(|pack| pack.len()).collect(), [Ok(first)].into_iter().chain(rest).collect::<Result<_>>()?))
 }

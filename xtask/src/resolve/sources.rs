@@ -44,7 +44,7 @@ pub enum Origin {
 pub struct Archive {
     pub sha256: Digest,
     pub urls: Vec<String>,
-    pub debian: Option<DebianFile>,
+    pub debian: Option<Box<DebianFile>>,
     pub first_use_pin: Option<PathBuf>,
 }
 
@@ -216,7 +216,7 @@ fn origin(name: &Text, table: &toolchain::Source) -> Result<Origin> {
     Ok(Origin::Archive(Archive {
         sha256: table.sha256.ok_or_else(|| unpinned("sha256"))?,
         urls,
-        debian: table.debian.clone(),
+        debian: table.debian.clone().map(Box::new),
         first_use_pin: table.first_use_pin.clone(),
     }))
 }

@@ -129,7 +129,7 @@ impl Store {
 
     pub fn add_bytes(&self, bytes: &[u8], executable: bool) -> Result<Blob> {
         let blob = Blob { sha256: Digest::of(bytes), size: bytes.len() as u64, executable };
-        if !self.blob_path(&blob).exists() {
+        if !self.has(&blob) {
             let mut file = self.cache.scratch_file()?;
             file.write_all(bytes).context("cannot write to the store")?;
             self.adopt(file.into_temp_path().as_ref(), &blob)?;
@@ -188,7 +188,7 @@ impl Store {
 
     fn adopt(&self, file: &Path, blob: &Blob) -> Result<()> {
         let path = self.blob_path(blob);
-        if !path.exists() {
+        if !self.has(blob) {
             fs_err::set_permissions(file, permissions(blob))?;
             with_parent(&path, || fs_err::rename(file, &path))?;
         }

@@ -21,6 +21,8 @@ pub struct Case {
     pub folder: String,
     /// Beyond the suite's own.
     pub env: BTreeMap<String, String>,
+    #[serde(default)]
+    pub unset: std::collections::BTreeSet<String>,
     pub timeout: f64,
     pub criteria: Criteria,
     /// The tests that must not have failed before it.

@@ -274,11 +274,18 @@ fn select(tests: &[Listed], wanted: impl Fn(&str) -> bool) -> Vec<&Listed> {
         test.list(property).iter().any(|fixture| fixtures.contains(fixture))
     };
     let is_wanted = |test: &Listed| test.command.is_empty() || wanted(&test.name);
-    let required: Vec<String> =
-        tests.iter().filter(|test| is_wanted(test)).flat_map(|test| test.list("FIXTURES_REQUIRED")).collect();
-    let is_fixture =
-        |test: &Listed| shares(test, "FIXTURES_SETUP", &required) || shares(test, "FIXTURES_CLEANUP", &required);
-    let mut waiting: Vec<&Listed> = tests.iter().filter(|test| is_wanted(test) || is_fixture(test)).collect();
+    let mut waiting: Vec<&Listed> = Vec::new();
+    // A fixture's own tests may require another.
+    loop {
+        let required =
+            Vec::from_iter(BTreeSet::from_iter(waiting.iter().flat_map(|test| test.list("FIXTURES_REQUIRED"))));
+        let is_fixture =
+            |test: &Listed| shares(test, "FIXTURES_SETUP", &required) || shares(test, "FIXTURES_CLEANUP", &required);
+        let selected = Vec::from_iter(tests.iter().filter(|test| is_wanted(test) || is_fixture(test)));
+        if std::mem::replace(&mut waiting, selected).len() == waiting.len() {
+            break;
+        }
+    }
     let mut ordered = Vec::new();
     while !waiting.is_empty() {
         let is_free = |test: &&Listed| {
@@ -298,12 +305,14 @@ fn select(tests: &[Listed], wanted: impl Fn(&str) -> bool) -> Vec<&Listed> {
 
 fn case(test: &Listed, all: &[Listed], plan: &Plan) -> Case {
     let number = |property: &str| test.properties.get(property)?.parse::<f64>().ok();
+    let (env, unset) = environment(test, plan);
     let folder = test.properties.get("WORKING_DIRECTORY").unwrap_or(&test.folder);
     Case {
         name: test.name.clone(),
         command: test.command.clone(),
         folder: folder.clone(),
-        env: environment(test, plan),
+        env,
+        unset,
         timeout: number("TIMEOUT").filter(|&seconds| seconds > 0.0 && seconds < 1e9).unwrap_or(plan.timeout),
         criteria: Criteria {
             disabled: test.flag("DISABLED"),
@@ -329,7 +338,8 @@ fn case(test: &Listed, all: &[Listed], plan: &Plan) -> Case {
     }
 }
 
-fn environment(test: &Listed, plan: &Plan) -> BTreeMap<String, String> {
+/// The variables to set, and those to remove.
+fn environment(test: &Listed, plan: &Plan) -> (BTreeMap<String, String>, BTreeSet<String>) {
     let pairs = |property: &str| {
         Vec::from_iter(
             test.list(property)
@@ -338,22 +348,28 @@ fn environment(test: &Listed, plan: &Plan) -> BTreeMap<String, String> {
                 .map(|(name, value)| (name.to_owned(), value.to_owned())),
         )
     };
-    let mut env = BTreeMap::from_iter(pairs("ENVIRONMENT"));
+    let own = BTreeMap::from_iter(pairs("ENVIRONMENT"));
+    let (mut env, mut unset) = (own.clone(), BTreeSet::new());
     for (name, change) in pairs("ENVIRONMENT_MODIFICATION") {
         let (operation, value) = change.split_once(':').unwrap_or((&change, ""));
-        let old = env.get(&name).or(plan.steps.env.get(&name)).map_or("", String::as_str);
+        let old =
+            env.get(&name).or(plan.steps.env.get(&name)).filter(|_| !unset.contains(&name)).map_or("", String::as_str);
         let separator = match operation.split('_').next() {
             Some("path") if !old.is_empty() => ":",
             Some("cmake") if !old.is_empty() => ";",
             _ => "",
         };
         let new = match operation.rsplit('_').next() {
-            Some("append") => format!("{old}{separator}{value}"),
-            Some("prepend") => format!("{value}{separator}{old}"),
-            Some("reset") => plan.steps.env.get(&name).cloned().unwrap_or_default(),
-            _ => value.to_owned(),
+            Some("append") => Some(format!("{old}{separator}{value}")),
+            Some("prepend") => Some(format!("{value}{separator}{old}")),
+            Some("reset") => own.get(&name).cloned(),
+            Some("unset") => None,
+            _ => Some(value.to_owned()),
         };
-        env.insert(name, new);
+        env.remove(&name);
+        unset.remove(&name);
+        unset.extend((operation == "unset").then(|| name.clone()));
+        env.extend(new.map(|new| (name, new)));
     }
-    env
+    (env, unset)
 }

@@ -254,9 +254,11 @@ fn execute(
     seat: Seat,
     result: &mut TestResult,
 ) -> Result<String> {
-    let settings = || suite_env.iter().chain(&case.env);
+    let settings = || suite_env.iter().chain(&case.env).filter(|(name, _)| !case.unset.contains(*name));
     let inherited = std::env::vars_os().filter(|(name, _)| {
-        name != HIP_GPU_CHOICE && inherit.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+        name != HIP_GPU_CHOICE
+            && !case.unset.iter().any(|unset| name == unset.as_str())
+            && inherit.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
     });
     let here =
         |words: &[String]| Command::new(words).args(&case.command).folder(&case.folder).env(inherited).env(settings());
@@ -266,7 +268,9 @@ fn execute(
         Seat::Emulated(words) => here(words),
         // The runner needs the user's environment, and may not pass ours on, so ours travels in the arguments.
         Seat::Through(words) => Command::new(words)
-            .args(["/bin/sh", "-c", &format!("cd -- \"$0\" && echo '{STARTED}' && exec env -- \"$@\""), &case.folder])
+            .args(["/bin/sh", "-c", &format!("cd -- \"$0\" && echo '{STARTED}' && exec env \"$@\""), &case.folder])
+            .args(case.unset.iter().flat_map(|name| ["-u", name]))
+            .args(["--"])
             .args(settings().map(|(name, value)| format!("{name}={value}")))
             // `env` would take a program with `=` in its path for one more variable.
             .args(["/bin/sh", "-c", "exec \"$@\"", "sh"])

@@ -14,11 +14,10 @@ use self::pin_file::{PinFile, replace_version, rewrite};
 use crate::error::Failure;
 use crate::fetch::download::Meter;
 use crate::fetch::repository::Repository;
-use crate::fetch::{Fetcher, Need, PARALLEL_DOWNLOADS};
+use crate::fetch::{Fetcher, PARALLEL_DOWNLOADS};
 use crate::load::document::Text;
 use crate::load::toolchain::{self, Location, Toolchain};
 use crate::load::workspace::{self, Workspace};
-use crate::patterns::Part;
 use crate::resolve::sources::{self, Archive, Commit, Origin, Source};
 
 pub struct Update<'a> {
@@ -129,36 +128,15 @@ impl<'a> Update<'a> {
         let Some(version_from) = &source.version_from else { return Ok(()) };
         let url = sources::repository(&source).context("a git source has a repository")?;
         let origin = Origin::Git(Commit { url, hash: hash.to_owned(), submodules: false });
-        let version = self.read_version(&Source::whole(name, origin), version_from)?;
+        let version = self.fetcher.version_of(&Source::whole(name, origin), version_from)?.ok_or_else(|| {
+            version_from.file.error(format!("the new `{name}` lacks this file, or the pattern finds no version in it"))
+        })?;
         self.set_version(name, source.version.as_deref(), &version)
-    }
-
-    fn read_version(&self, source: &Source, from: &toolchain::VersionFrom) -> Result<String> {
-        let need = Need { source, part: Part::of_file("", &from.file)? };
-        self.fetcher.prepare(std::slice::from_ref(&need))?;
-        let blob = self
-            .fetcher
-            .tree(&need)?
-            .file(&from.file)
-            .ok_or_else(|| from.file.error(format!("the new `{}` lacks this file", source.name)))?;
-        let text = String::from_utf8_lossy(&self.fetcher.store.read(&blob)?).into_owned();
-        let pattern = regex::Regex::new(&from.pattern).map_err(|error| from.pattern.error(error.to_string()))?;
-        let numbers: Vec<&str> =
-            pattern.captures_iter(&text).filter_map(|found| Some(found.get(1)?.as_str())).collect();
-        if numbers.is_empty() {
-            bail!(from.pattern.error(format!("this finds no version in the new {}", from.file)));
-        }
-        Ok(numbers.join("."))
     }
 
     /// Sets the version of a source, and of its parts that repeated the old one.
     fn set_version(&mut self, name: &str, old: Option<&str>, new: &str) -> Result<()> {
-        let follows = |(other, source): &(&Text, &toolchain::Source)| {
-            (other.as_str() == name || source.from.as_deref() == Some(name))
-                && source.version.as_deref() == old
-                && old != Some(new)
-        };
-        let names: Vec<Text> = self.before.source.iter().filter(follows).map(|(name, _)| name.clone()).collect();
+        let names = if old == Some(new) { Vec::new() } else { self.before.with_version_of(name, old) };
         names.iter().try_for_each(|name| self.own(name)?.set(name, "version", new))
     }
 

@@ -218,7 +218,7 @@ fn runs_at_the_same_time_build_each_component_once() {
     lab.toolchain(&["a"]);
     lab.write("recipes/a.toml", script_recipe("echo ran >> $CCACHE_DIR/count; sleep 0.3; touch a"));
     std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| assert_eq!(lab.build(&[]).files(), ["a"])))));
-    assert_eq!(lab.read("cache/ccache/count"), "ran\n");
+    assert_eq!(std::fs::read_to_string(&lab.files("cache/ccache")[0]).unwrap(), "ran\n");
 }
 
 #[test]

@@ -91,3 +91,32 @@ fn outside_a_workspace_the_cache_is_the_users() {
     let prefix = crate::lab::Run::of(command).ok().json()["prefix"].clone();
     assert_eq!(prefix, lab.path("caches/gfxforge/roots/debian-13").to_str().unwrap());
 }
+
+#[test]
+fn init_starts_a_workspace_that_resolves_and_overwrites_nothing() {
+    let lab = Lab::bare();
+    lab.run(&["init", "new", "--rocm", "7.0", "--arch", "gfx1102,gfx90a", "--name", "ours"])
+        .prints(&["extends rocm-7.0"]);
+    let shown = lab.run(&["show", "--json", "--workspace", "new"]).ok().json();
+    assert_eq!(
+        (&shown["toolchain"], &shown["key"]),
+        (&"ours".into(), &lab.run(&["show", "--json", "--rocm", "7.0", "--arch", "gfx1102"]).ok().json()["key"])
+    );
+    assert_eq!(names(&shown["arch"]).len(), 2);
+    assert_eq!(lab.run(&["schema", "toolchain"]).ok().stdout, lab.read("new/schemas/toolchain.json"));
+    lab.write("new/recipes/comgr.toml", lab.run(&["show", "comgr", "--recipe"]).ok().stdout);
+    assert_eq!(lab.run(&["show", "--json", "--workspace", "new"]).ok().json()["key"], shown["key"]);
+
+    drop(lab.run(&["init", "--toolchain", "debian-13"]).fails(2, &["gfxforge.toml already exists"]));
+    drop(lab.run(&["init", "other", "--toolchain", "debian-13", "--name", "debian-13"]).fails(2, &["cannot name"]));
+    assert!(!lab.path("toolchains").exists() && !lab.path("other").exists());
+}
+
+#[test]
+fn shells_and_man_are_told_of_every_command() {
+    let lab = Lab::bare();
+    lab.write("completions", lab.run(&["completions", "bash"]).ok().stdout);
+    let complete = ". ./completions; COMP_WORDS=(gfxforge image --prof); COMP_CWORD=2; _gfxforge gfxforge --prof image; echo $COMPREPLY";
+    assert_eq!(lab.tool(&["bash", "-c", complete]), "--profile\n");
+    lab.run(&["man"]).prints(&[".TH gfxforge 1", "GFXFORGE CACHE GC", "\\-\\-remote"]);
+}

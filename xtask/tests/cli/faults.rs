@@ -296,3 +296,14 @@ fn gc_removes_nothing_that_it_did_not_make() {
     assert!(foreign.iter().all(|path| lab.read(&format!("cache/{path}")) == "mine") && root.join("added").exists());
     assert_eq!(lab.files("cache/v1/keys").len(), 1);
 }
+
+#[test]
+fn a_stored_file_that_was_cut_short_is_replaced_when_it_arrives_again() {
+    let lab = stack();
+    let expected = lab.build(&["--remote", "team", "--push"]).contents();
+    for options in [&["--remote", "team"][..], &[]] {
+        lab.write(&format!("cache/v1/files/{}/{}", &expected["lib/data"][..2], expected["lib/data"]), "");
+        ["cache/v1/keys", "cache/v1/sources", "cache/roots"].iter().for_each(|folder| lab.remove(folder));
+        assert_eq!(lab.build(options).contents(), expected);
+    }
+}

@@ -239,7 +239,10 @@ fn githubs_releases_are_read_page_by_page_within_the_rate_limit() {
             _ if request.number == 1 => {
                 response("403 Forbidden", "x-ratelimit-remaining: 0\r\nx-ratelimit-reset: 1\r\n", b"")
             }
-            path if path.ends_with("&page=2") => page(&tags[3..], ""),
+            path if path.ends_with("&page=3") => response("422 Unprocessable Entity", "", b""),
+            path if path.ends_with("&page=2") => {
+                page(&tags[3..], "Link: <https://api.github.com/more?a&page=3>; rel=\"next\"\r\n")
+            }
             path if path.contains('?') => page(
                 &tags[..3],
                 "Link: <https://api.github.com/repositories/1/releases?per_page=100&page=2>; rel=\"next\", <https://api.github.com/x>; rel=\"last\"\r\n",

@@ -84,3 +84,21 @@ fn an_override_takes_a_hash_a_branch_a_tag_or_a_pull_request() {
     drop(lab.run(&["build", "--source", "a@--upload-pack=touch"]).fails(2, &["is not a commit"]));
     drop(lab.run(&["build", "--source", &format!("a@{}", "1".repeat(40))]).fails(3, &["cannot get a"]));
 }
+
+#[test]
+fn another_commit_or_a_checkout_is_built_as_the_version_that_its_files_give() {
+    let lab = Lab::bare();
+    let commits = ["1", "2"].map(|version| lab.commit("upstream", &[("VERSION", version)]));
+    lab.toolchain(&["a"]);
+    lab.write("recipes/a.toml", "kind = 'copy'\noutput.write.built-as = '${major}'");
+    let table = format!("version = '2'\ngit = '{}'\ncommit = '{}'", lab.git_url("upstream"), commits[1]);
+    lab.append(
+        "toolchains/t.toml",
+        &format!("[source.a]\n{table}\nversion-from = {{ file = 'VERSION', pattern = '(\\d+)' }}"),
+    );
+    assert_eq!(lab.build(&["--source", &format!("a@{}", commits[0])]).read("built-as"), "1");
+    lab.write("upstream/VERSION", "3");
+    assert_eq!(lab.build(&["--source", "a=upstream"]).read("built-as"), "3");
+    lab.write("upstream/VERSION", "none");
+    assert_eq!(lab.build(&["--source", "a=upstream"]).read("built-as"), "2");
+}

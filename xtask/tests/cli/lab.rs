@@ -132,6 +132,7 @@ impl Lab {
         command.env("XDG_CONFIG_HOME", self.path("config")).env("GFXFORGE_TOPOLOGY", self.path("topology"));
         command
             .env_remove("GFXFORGE_REMOTE")
+            .env_remove("DOCKER_AUTH_CONFIG")
             .env("DOCKER_CONFIG", self.path("docker"))
             .env("REGISTRY_AUTH_FILE", self.path("podman.json"));
         command.env("no_proxy", format!("127.0.0.1,{}", std::env::var("no_proxy").unwrap_or_default())).envs(&self.env);

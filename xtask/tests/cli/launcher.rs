@@ -80,3 +80,16 @@ fn a_bisection_tests_several_candidates_at_once() {
     assert!(!run.stderr.contains("as an earlier candidate"));
     assert_eq!(json!(lab.read("jobs").lines().count()), run.json()["steps"]);
 }
+
+#[test]
+fn what_is_above_an_output_that_the_remote_has_differently_is_built_here() {
+    let lab = lab_with_launcher(stack(), "");
+    lab.replace("recipes/middle.toml", "cksum <", "cat /proc/sys/kernel/random/uuid");
+    lab.add_cache("other");
+    drop(lab.build(&["--only", "middle", "--cache", "other", "--remote", "team", "--push"]));
+    drop(lab.build(&["--only", "middle"]));
+    drop(
+        lab.run(&[&["build"], &LAUNCH[..]].concat())
+            .fails(0, &["the remote's middle differs from ours, so top is built here"]),
+    );
+}

@@ -93,6 +93,13 @@ fn the_shared_cache_lives_behind_tls_and_a_password() {
     lab.run(&["cache", "push", "--remote", &remote]).prints(&["has 3 of 3"]);
     assert_eq!(pull(&lab, &remote).outcomes(), ["pulled"; 3]);
 
+    lab.write("docker/config.json", r#"{"credsStore": ""}"#);
+    lab.env.insert(
+        "DOCKER_AUTH_CONFIG".into(),
+        json!({"auths": {&registry.address: {"auth": "dXNlcjpodW50ZXIy"}}}).to_string(),
+    );
+    assert_eq!(pull(&lab, &remote).outcomes(), ["pulled"; 3]);
+
     lab.env.remove("SSL_CERT_FILE");
     drop(lab.run(&["cache", "push", "--remote", &remote]).fails(3, &["certificate"]));
 }

@@ -166,7 +166,7 @@ fn a_newer_format_is_refused_and_left_as_it_is() {
     let lab = stack();
     drop(lab.build(&["--only", "bottom", "--remote", "team", "--push"]));
     let tag = format!("team/v1/tags/{}", lab.build(&["--only", "bottom"]).component("bottom")["key"].as_str().unwrap());
-    lab.replace(&tag, "record.v1", "record.v2");
+    lab.replace(&tag, "format\":\"1", "format\":\"2");
     let newer = lab.read(&tag);
     drop(
         lab.run(&["build", "--only", "bottom", "--remote", "team", "--cache", "empty", "--push"])

@@ -532,3 +532,19 @@ fn fetch_gets_the_sources_of_suites_too() {
     std::fs::remove_dir_all(lab.path("archives")).unwrap();
     assert_eq!(lines(&test(&lab, &["--suite", "examples", "--offline"]).ok()), ["a pass ran none"]);
 }
+
+#[test]
+fn a_fixtures_own_fixture_runs_and_variables_are_unset_and_reset_as_ctest_does() {
+    let lab = lab_with(&[]);
+    let body = r#"enable_testing()
+        add_test(NAME outer COMMAND touch first)
+        add_test(NAME inner COMMAND cp first second)
+        add_test(NAME wanted COMMAND sh -c "test -e second && test $B = own && ! printenv ROCM_PATH")
+        set_tests_properties(outer PROPERTIES FIXTURES_SETUP a)
+        set_tests_properties(inner PROPERTIES FIXTURES_SETUP b FIXTURES_REQUIRED a)
+        set_tests_properties(wanted PROPERTIES FIXTURES_REQUIRED b ENVIRONMENT B=own ENVIRONMENT_MODIFICATION "ROCM_PATH=unset:;B=set:other;B=reset:")"#;
+    lab.write("recipes/suites/nested.toml", "kind = 'ctest'\nfiles = 'nested'");
+    lab.write("recipes/files/nested/CMakeLists.txt", project("NONE", body));
+    let run = lab.run(&["test", "--json", "--arch", "gfx1102", "--suite", "nested", "--filter", "wanted"]).ok();
+    assert_eq!(lines(&run).iter().filter(|line| line.contains(" pass ")).count(), 3, "{}", run.stdout);
+}
