@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::observe::{Setting, Subject};
 use super::trial::{Test, Trial};
 use super::verdict::Observation;
-use crate::cli::Choice;
 use crate::digest::Digest;
 use crate::load::suite::Harness;
+use crate::options::Choice;
 use crate::resolve::brief::Brief;
 use crate::session::{Chosen, Session};
 

@@ -10,10 +10,10 @@ use regex::bytes::{NoExpand, Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::verdict::{Check, Observation, Seen, Symptom};
-use crate::cli::{Choice, RootChoice};
 use crate::diagnose::{Finding, Kind, diagnose};
 use crate::error::Failure;
 use crate::load::suite::Harness;
+use crate::options::{Choice, RootChoice};
 use crate::process::{self, Command};
 use crate::resolve::brief::Whole;
 use crate::resolve::usage::Usage;

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::Answer;
 use crate::assemble::shell::{self, Dialect};
-use crate::cli::RootChoice;
+use crate::options::RootChoice;
 use crate::resolve::usage::locate;
 use crate::session::{Purpose, Ready, Session};
 

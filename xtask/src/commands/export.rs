@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::Answer;
 use crate::assemble::{self, ACTIVATION_SCRIPT};
-use crate::cli::Choice;
 use crate::digest::Hashing;
 use crate::error::Failure;
+use crate::options::Choice;
 use crate::progress::Task;
 use crate::resolve::usage::Usage;
 use crate::session::Session;

@@ -5,9 +5,9 @@ use serde_json::json;
 
 use super::Answer;
 use crate::build::patch;
-use crate::cli::Choice;
 use crate::load::recipe::Kind;
 use crate::load::suite::Harness;
+use crate::options::Choice;
 use crate::session::Session;
 use crate::testing::campaign;
 

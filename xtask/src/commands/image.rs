@@ -8,13 +8,13 @@ use bytesize::ByteSize;
 use serde_json::json;
 
 use super::Answer;
-use crate::cli::Choice;
 use crate::error::Failure;
 use crate::image::foreign::BaseImage;
 use crate::image::{self, Request};
 use crate::load::profile::Profile;
 use crate::oci::reference::Reference;
 use crate::oci::registry::Registry;
+use crate::options::Choice;
 use crate::resolve::usage::Usage;
 use crate::session::Session;
 use crate::{oci, progress};

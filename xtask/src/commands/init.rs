@@ -7,11 +7,11 @@ use serde_json::json;
 use toml_edit::Value;
 
 use super::Answer;
-use crate::cli::Choice;
 use crate::error::Failure;
 use crate::load::schema;
 use crate::load::toolchain::{Location, Toolchain};
 use crate::load::workspace::{CONFIG_FILE, is_name};
+use crate::options::Choice;
 use crate::session::Session;
 use crate::store::cache::write_atomically;
 

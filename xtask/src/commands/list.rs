@@ -7,7 +7,6 @@ use indicatif::DecimalBytes;
 use serde_json::json;
 
 use super::Answer;
-use crate::cli::Choice;
 use crate::feeds::Feed;
 use crate::feeds::entry::Entry;
 use crate::feeds::listing::Content;
@@ -17,6 +16,7 @@ use crate::load::profile::{self, Profile};
 use crate::load::recipe::Recipe;
 use crate::load::suite::{self, Suite};
 use crate::load::toolchain::{Host, Maturity, Toolchain};
+use crate::options::Choice;
 use crate::progress;
 use crate::session::Session;
 

@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::Answer;
 use crate::build::worktree::WorkTree;
-use crate::cli::Choice;
 use crate::error::Failure;
 use crate::load::workspace::is_name;
+use crate::options::Choice;
 use crate::session::Session;
 use crate::store::cache::write_atomically;
 

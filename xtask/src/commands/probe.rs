@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Answer;
-use crate::cli::{Choice, RootChoice};
 use crate::error::Failure;
+use crate::options::{Choice, RootChoice};
 use crate::probe::{self, Facts};
 use crate::progress::{self, Task};
 use crate::session::{Purpose, Session};

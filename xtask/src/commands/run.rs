@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 
 use super::Answer;
-use crate::cli::RootChoice;
+use crate::options::RootChoice;
 use crate::process::Command;
 use crate::session::{Purpose, Session};
 

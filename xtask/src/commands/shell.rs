@@ -5,9 +5,9 @@ use anyhow::{Context, Result, bail};
 use super::Answer;
 use crate::build::component::Job;
 use crate::build::outputs_for;
-use crate::cli::Choice;
 use crate::error::Failure;
 use crate::load::recipe::Kind;
+use crate::options::Choice;
 use crate::session::Session;
 use crate::{layout, progress};
 

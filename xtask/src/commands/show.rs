@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::Answer;
 use crate::build::Finished;
-use crate::cli::Choice;
 use crate::digest::Digest;
 use crate::load::recipe::Recipe;
+use crate::options::Choice;
 use crate::resolve::component::Component;
 use crate::resolve::patches::Patch;
 use crate::session::Session;

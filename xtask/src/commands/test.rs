@@ -8,10 +8,10 @@ use regex::Regex;
 use serde_json::json;
 
 use super::Answer;
-use crate::cli::{Choice, RootChoice};
 use crate::error::{Failure, Status};
 use crate::load::suite::Harness;
 use crate::load::toolchain::Toolchain;
+use crate::options::{Choice, RootChoice};
 use crate::progress::{self, Task};
 use crate::session::Session;
 use crate::store::cache::write_atomically;

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::Answer;
 use crate::build::patch::{self, Probes};
-use crate::cli::Choice;
 use crate::error::Failure;
 use crate::load::profile::{self, Profile};
 use crate::load::toolchain::{Host, Toolchain};
+use crate::options::Choice;
 use crate::progress;
 use crate::session::Session;
 use crate::store::PatchOutcome;

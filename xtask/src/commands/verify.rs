@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::Answer;
 use crate::build::Rebuild;
-use crate::cli::Choice;
 use crate::digest::Digest;
 use crate::error::Status;
+use crate::options::Choice;
 use crate::progress;
 use crate::session::Session;
 use crate::verify::compare::{self, Difference};

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::Answer;
-use crate::cli::Choice;
+use crate::options::Choice;
 use crate::plan::Change;
 use crate::session::Session;
 

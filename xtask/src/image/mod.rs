@@ -17,7 +17,7 @@ use self::foreign::BaseImage;
 use self::layer::{Layer, Plan};
 use crate::assemble;
 use crate::build::{Builder, Done};
-use crate::load::profile::Profile;
+use crate::load::profile::{Files, Profile};
 use crate::oci::{self, Descriptor, Manifest};
 use crate::resolve::usage::{PREFIX, Usage};
 use crate::store::tarball::TIME;
@@ -44,13 +44,14 @@ pub struct Request<'a> {
 
 pub fn make(builder: &Builder, done: &Done, usage: &Usage, request: Request) -> Result<Image> {
     let (store, profile) = (builder.store(), request.profile);
+    let is_runtime = profile.files == Files::Runtime;
     let mut parts: Vec<(String, Tree)> = Vec::new();
     let mut shipped = Vec::new();
     for finished in builder.in_order(done) {
         let mut tree = store.tree(finished.digest)?;
-        tree.0.retain(|_, entry| entry.role <= profile.files.min(Role::Devel));
+        tree.0.retain(|_, entry| entry.role <= if is_runtime { Role::Runtime } else { Role::Devel });
         // A licence is worth a layer only beside what it covers.
-        if profile.files == Role::Runtime && tree.0.keys().all(|path| crate::build::output::is_license(path)) {
+        if is_runtime && tree.0.keys().all(|path| crate::build::output::is_license(path)) {
             continue;
         }
         shipped.push(finished);
@@ -78,7 +79,7 @@ pub fn make(builder: &Builder, done: &Done, usage: &Usage, request: Request) -> 
         profile,
         base: request.base.as_ref(),
     };
-    let mut last = if profile.files == Role::Runtime { BTreeMap::new() } else { assemble::generated_files(usage) };
+    let mut last = if is_runtime { BTreeMap::new() } else { assemble::generated_files(usage) };
     last.insert("share/gfxforge/pins.json".into(), format!("{:#}\n", description.pins()));
     last.insert("share/gfxforge/sbom.cdx.json".into(), format!("{:#}\n", description.sbom()));
     let last = store.add_texts(&last.into_iter().map(|(path, text)| (path, text.into_bytes())).collect())?;

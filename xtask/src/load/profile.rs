@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::document::Text;
 use super::workspace::Workspace;
 use crate::digest::Digest;
-use crate::store::tree::Role;
 
 pub const FOLDER: &str = "toolchains/images";
 
@@ -19,8 +18,7 @@ pub struct Profile {
     #[serde(skip)]
     pub name: String,
     pub description: Text,
-    /// `runtime` for only those files, or `devel` for all.
-    pub files: Role,
+    pub files: Files,
     pub with_gfxforge: bool,
     pub env: BTreeMap<Text, Text>,
     pub base: Base,
@@ -54,6 +52,16 @@ pub struct DebianPackage {
     /// With the epoch, which the file's name lacks.
     pub version: String,
     pub sha256: Digest,
+}
+
+/// Which of the toolchain's files an image has.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub enum Files {
+    Runtime,
+    #[default]
+    Devel,
 }
 
 impl Profile {

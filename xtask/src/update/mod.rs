@@ -15,7 +15,6 @@ use crate::error::Failure;
 use crate::fetch::download::Meter;
 use crate::fetch::repository::Repository;
 use crate::fetch::{Fetcher, PARALLEL_DOWNLOADS};
-use crate::load::document::Text;
 use crate::load::toolchain::{self, Location, Toolchain};
 use crate::load::workspace::{self, Workspace};
 use crate::resolve::sources::{self, Archive, Commit, Origin, Source};
