@@ -13,7 +13,7 @@ import itertools
 import shutil
 from pathlib import Path
 
-from cold_llvm import PEER
+from cold_llvm import PEER, llvm_archive
 from measure import DEBIAN, Row, answer, remove, run, seconds
 
 ROWS = ["stack", "nothing", "translator", "configure", "backend", "warm"]
@@ -65,10 +65,6 @@ class Bench:
     def ours(self, *words: str | Path, cache: Path | None = None) -> dict[str, str]:
         return dict(answer(self.gfxforge, *words, *DEBIAN, "--cache", cache or self.cache))
 
-    def archive(self) -> Path:
-        pins = {source["name"]: source["pin"] for source in answer(self.gfxforge, "show", *DEBIAN, "--cache", self.cache)["sources"]}
-        return self.cache / "downloads" / str(pins["llvm-project"]).split()[1]
-
     def new_cache(self, *shared: str) -> Path:
         """A cache with the downloads, the host tools and `shared` of the usual one."""
         cache = self.folder / "cache"
@@ -100,7 +96,7 @@ class Bench:
         source = self.folder / "llvm-project"
         if not source.exists():
             source.mkdir()
-            run("tar", "--strip-components=1", "-xf", self.archive(), cwd=source)
+            run("tar", "--strip-components=1", "-xf", llvm_archive(self.gfxforge, self.cache), cwd=source)
         self.peer_builds("llvm", source / "llvm", [*PEER, f"-DCMAKE_INSTALL_PREFIX={self.root}/llvm"])
 
     def peer_all(self) -> None:
@@ -142,7 +138,7 @@ class Bench:
         Row("one line in the translator (the peer is bare Ninja)", ours, bare[2]).show()
 
     def configure(self) -> None:
-        source, archive = self.folder / "unpacked", self.archive()
+        source, archive = self.folder / "unpacked", llvm_archive(self.gfxforge, self.cache)
         caches: list[Path] = []
 
         def peer() -> None:

@@ -1,24 +1,30 @@
 #!/usr/bin/env python3
-"""The CPU time of a cold LLVM, clang and lld, as the usual scripts build them, estimated from a seeded sample.
+"""The CPU time of a cold LLVM, clang and lld. The slow ways are estimated from a seeded sample of their compile commands.
 
-    bench/cold_llvm.py ARCHIVE SCRATCH_FOLDER [--check TARGET]
+    bench/cold_llvm.py GFXFORGE CACHE SCRATCH_FOLDER [peer] [untuned] [ours] [--check TARGET]
 
-ARCHIVE is the pinned source of LLVM. The peer is the machine's CMake, Ninja, g++ and linker on the default target.
-Only its compile commands are counted, so the estimate errs in the peer's favour. Each command's CPU time is kept, and an
-interrupted run carries on. docs/performance.md has the results.
+`peer` is the machine's CMake, Ninja, g++ and linker on the default target. `untuned` is our compiler and targets with no
+precompiled headers and no unity groups. Of those two only compiling is counted, so the estimates err in their favour, and an
+interrupted run carries on. `ours` is a whole run. docs/performance.md has the results.
 """
 
 import argparse
-import json
 import math
+import os
 import random
 import re
+import resource
 import statistics
-import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from measure import DEBIAN, answer, run
+
 SHARE = 0.05
+SEED = 1
 OBJECT = re.compile(r" -o (\S+\.o) -c ")
+TIMERS = [f"CMAKE_{language}_COMPILER_LAUNCHER=/usr/bin/time;--append;--output=cpu.log;--format=%x %U %S %C" for language in ["C", "CXX"]]
 PEER = [
     "-DCMAKE_BUILD_TYPE=Release",
     "-DLLVM_ENABLE_PROJECTS=clang;lld",
@@ -28,53 +34,85 @@ PEER = [
 ]
 
 
-def run(*words: str | Path, cwd: Path) -> str:
-    return subprocess.run(words, cwd=cwd, check=True, text=True, stdout=subprocess.PIPE).stdout
+def llvm_archive(gfxforge: Path, cache: Path) -> Path:
+    pins = {source["name"]: source["pin"] for source in answer(gfxforge, "show", *DEBIAN, "--cache", cache)["sources"]}
+    return cache / "downloads" / str(pins["llvm-project"]).split()[1]
 
 
-def objects(build: Path, target: str) -> list[str]:
-    return sorted(set(OBJECT.findall(run("ninja", "-t", "commands", target, cwd=build))))
+def compile_commands(build: Path, target: str) -> dict[str, str]:
+    lines = run("ninja", "-t", "commands", target, cwd=build).splitlines()
+    return {found[1]: line for line in lines if (found := OBJECT.search(line))}
 
 
 def cpu_seconds(build: Path) -> dict[str, float]:
     """Of each object that has been compiled."""
-    lines = (build / "cpu.log").read_text().splitlines()
-    timed = [(OBJECT.search(line), line.split()) for line in lines if line.startswith("0 ")]
-    return {found[1]: float(words[1]) + float(words[2]) for found, words in timed if found}
+    lines = [line for line in (build / "cpu.log").read_text().splitlines() if line.startswith("0 ")]
+    return {found[1]: sum(map(float, line.split()[1:3])) for line in lines if (found := OBJECT.search(line))}
 
 
-def estimate(sample: list[float], population: int) -> dict[str, float]:
-    """The total, and half the width of its 95% interval."""
+def estimate(sample: list[float], population: int) -> str:
     error = statistics.stdev(sample) / math.sqrt(len(sample)) * math.sqrt(1 - len(sample) / population)
     total = statistics.mean(sample) * population
-    return {"commands": population, "sampled": len(sample), "seconds": round(total), "error": round(1.96 * error * population)}
+    return f"{total:.0f} ± {1.96 * error * population:.0f} s (95%), from {len(sample)} of {population} commands"
+
+
+def sample_tree(build: Path, target: str, check: str | None) -> None:
+    commands = compile_commands(build, target)
+    sample = random.Random(SEED).sample(sorted(commands), math.ceil(len(commands) * SHARE))
+    # Asked for the objects themselves, Ninja would first build every library that their targets follow.
+    generated = [name for name in run("ninja", "-t", "inputs", *sample, cwd=build).split() if name.endswith((".inc", ".h", ".def"))]
+    run("ninja", f"-j{os.cpu_count()}", *(name for name in generated if not name.startswith("/")), cwd=build)
+    done = cpu_seconds(build)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda name: run("sh", "-c", commands[name], cwd=build), [name for name in sample if name not in done]))
+    seconds = cpu_seconds(build)
+    print(f"{target}: estimated {estimate([seconds[name] for name in sample], len(commands))}", flush=True)
+    if check:
+        needed = compile_commands(build, check)
+        print(f"{check}: estimated {estimate([seconds[name] for name in sample if name in needed], len(needed))}", flush=True)
+        run("ninja", f"-j{os.cpu_count()}", check, cwd=build)
+        seconds = cpu_seconds(build)
+        print(f"{check}: measured {sum(seconds[name] for name in needed):.0f} s", flush=True)
+
+
+def peer(gfxforge: Path, cache: Path, folder: Path, check: str | None) -> None:
+    source, build = folder / "llvm-project", folder / "peer"
+    if not (build / "build.ninja").exists():
+        source.mkdir(parents=True, exist_ok=True)
+        run("tar", "--strip-components=1", "-xf", llvm_archive(gfxforge, cache), cwd=source)
+        run("cmake", "-G", "Ninja", "-S", source / "llvm", "-B", build, *PEER, *(f"-D{timer}" for timer in TIMERS))
+    sample_tree(build, "all", check)
+
+
+def untuned(gfxforge: Path, cache: Path, folder: Path, check: str | None) -> None:
+    recipe = folder / "untuned/recipes/llvm.toml"
+    recipe.parent.mkdir(parents=True, exist_ok=True)
+    recipe.write_text(re.sub(r"(?s)\[\[(precompile|unity)\]\].*?\n\n", "", run(gfxforge, "show", "llvm", "--recipe")))
+    options = ["--workspace", str(folder / "untuned"), "--cache", str(cache), "--no-sandbox", *(f"-Dllvm:{timer}" for timer in TIMERS)]
+    inside = f"import sys; sys.path[0] = {str(Path(__file__).resolve().parent)!r}; from cold_llvm import *; sample_tree(Path(), 'distribution', None)"
+    print(run(gfxforge, "shell", "llvm", *DEBIAN, *options, "--", "python3", "-c", inside), end="")
+
+
+def ours(gfxforge: Path, cache: Path, folder: Path, check: str | None) -> None:
+    """The sandbox would hide the compilers' CPU time from us."""
+    run(gfxforge, "build", "--only", "llvm", *DEBIAN, "--cache", cache)
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    run(gfxforge, "verify", "--only", "llvm", *DEBIAN, "--cache", cache, "--no-sandbox")
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(f"measured {after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime:.0f} s")
 
 
 def main() -> None:
+    ways = {way.__name__: way for way in [peer, untuned, ours]}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("archive", type=Path)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--check", metavar="TARGET", help="also build this in full, and compare it with its estimate")
-    parser.add_argument("--seed", type=int, default=1)
+    for name in ["gfxforge", "cache", "folder"]:
+        parser.add_argument(name, type=lambda path: Path(path).resolve())
+    parser.add_argument("ways", nargs="*", metavar="WAY", help=f"of {', '.join(ways)}; by default all")
+    parser.add_argument("--check", metavar="TARGET", help="the peer also builds this in full, to check its estimate")
     options = parser.parse_args()
-    source, build = options.folder.resolve() / "llvm-project", options.folder.resolve() / "peer"
-    if not (build / "build.ninja").exists():
-        source.mkdir(parents=True, exist_ok=True)
-        run("tar", "--strip-components=1", "-xf", options.archive.resolve(), cwd=source)
-        timer = f"/usr/bin/time;--append;--output={build}/cpu.log;--format=%x %U %S %C"
-        timers = [f"-DCMAKE_{language}_COMPILER_LAUNCHER={timer}" for language in ["C", "CXX"]]
-        run("cmake", "-G", "Ninja", "-S", source / "llvm", "-B", build, *PEER, *timers, cwd=source)
-
-    everything = objects(build, "all")
-    sample = random.Random(options.seed).sample(everything, math.ceil(len(everything) * SHARE))
-    run("ninja", "-j2", *sample, cwd=build)
-    seconds = cpu_seconds(build)
-    print(json.dumps({"all": estimate([seconds.get(name, 0) for name in sample], len(everything))}), flush=True)
-    if options.check:
-        run("ninja", "-j2", options.check, cwd=build)
-        seconds, needed = cpu_seconds(build), objects(build, options.check)
-        guess = estimate([seconds.get(name, 0) for name in sample if name in needed], len(needed))
-        print(json.dumps({options.check: guess, "measured": round(sum(seconds.get(name, 0) for name in needed))}))
+    for name in options.ways or ways:
+        print(name, file=sys.stderr)
+        ways[name](options.gfxforge, options.cache, options.folder, options.check)
 
 
 if __name__ == "__main__":

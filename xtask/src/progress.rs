@@ -12,11 +12,8 @@ const PLAIN_INTERVAL: Duration = Duration::from_secs(30);
 
 static BARS: LazyLock<Option<MultiProgress>> = LazyLock::new(|| {
     let is_dumb = std::env::var_os("TERM").is_none_or(|term| term == "dumb");
-    (std::io::stderr().is_terminal()
-        && !is_dumb
-        && VOICE.get() != Some(&Voice::Quiet)
-        && std::env::var_os("CI").is_none())
-    .then(MultiProgress::new)
+    (std::io::stderr().is_terminal() && !is_dumb && voice() != Voice::Quiet && std::env::var_os("CI").is_none())
+        .then(MultiProgress::new)
 });
 
 static BEGINNING: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -46,6 +43,10 @@ pub fn begin(voice: Voice) {
     VOICE.get_or_init(|| voice);
 }
 
+pub fn voice() -> Voice {
+    VOICE.get().copied().unwrap_or(Voice::Usual)
+}
+
 pub fn elapsed() -> f64 {
     BEGINNING.elapsed().as_secs_f64()
 }
@@ -59,14 +60,14 @@ pub fn use_colour() -> bool {
 }
 
 pub fn note(message: impl AsRef<str>) {
-    if VOICE.get() != Some(&Voice::Quiet) {
+    if voice() != Voice::Quiet {
         alert(message);
     }
 }
 
 /// `message` is made only if it is to be shown.
 pub fn detail(message: impl FnOnce() -> String) {
-    if VOICE.get() == Some(&Voice::Verbose) {
+    if voice() == Voice::Verbose {
         alert(message());
     }
 }

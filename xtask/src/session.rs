@@ -26,7 +26,7 @@ use crate::load::document::Text;
 use crate::load::toolchain::{self, Toolchain};
 use crate::load::workspace::Workspace;
 use crate::options::{Choice, Global, RootChoice};
-use crate::progress;
+use crate::progress::{self, Voice};
 use crate::remote::Remote;
 use crate::resolve::sources::{self, Commit, Origin, Override};
 use crate::resolve::usage::Usage;
@@ -121,7 +121,12 @@ impl Session {
     /// The options with which another gfxforge process reads the same files and keeps to the same limits.
     pub fn general_options(&self) -> Vec<OsString> {
         let workspace = self.workspace.root.iter().flat_map(|root| ["--workspace".into(), root.into()]);
-        let switches = [("--offline", self.fetcher.offline), ("--no-sandbox", !self.use_sandbox)];
+        let switches = [
+            ("--offline", self.fetcher.offline),
+            ("--no-sandbox", !self.use_sandbox),
+            ("--quiet", progress::voice() == Voice::Quiet),
+            ("--verbose", progress::voice() == Voice::Verbose),
+        ];
         workspace.chain(switches.into_iter().filter(|(_, on)| *on).map(|(name, _)| name.into())).collect()
     }
 

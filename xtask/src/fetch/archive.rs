@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use liblzma::bufread::XzDecoder;
 use tar::EntryType;
 
 use crate::error::Failure;
@@ -82,10 +83,46 @@ impl<R: Read> Read for Rationed<'_, R> {
     }
 }
 
+/// Decodes an xz file's blocks on all cores, and goes on through concatenated streams, as liblzma's own threads do not.
+struct ParallelXz<R>(Option<XzDecoder<R>>);
+
+impl<R: BufRead> ParallelXz<R> {
+    fn new(reader: R) -> std::io::Result<Self> {
+        /// Above this, blocks are decoded one at a time.
+        const MEMORY_FOR_THREADS: u64 = 128 << 20;
+        let mut builder = liblzma::stream::MtStreamBuilder::new();
+        builder
+            .threads(rayon::current_num_threads() as u32)
+            .memlimit_threading(MEMORY_FOR_THREADS)
+            .memlimit_stop(u64::MAX);
+        Ok(Self(Some(XzDecoder::new_stream(reader, builder.decoder()?))))
+    }
+}
+
+impl<R: BufRead> Read for ParallelXz<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        while let Some(decoder) = &mut self.0 {
+            let count = decoder.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            // Streams may be padded with zeros.
+            while decoder.get_mut().fill_buf()?.first() == Some(&0) {
+                decoder.get_mut().consume(1);
+            }
+            let has_more = !decoder.get_mut().fill_buf()?.is_empty();
+            if let Some(finished) = self.0.take().filter(|_| has_more) {
+                *self = Self::new(finished.into_inner())?;
+            }
+        }
+        Ok(0)
+    }
+}
+
 fn decompressed<'a>(mut reader: impl BufRead + 'a) -> Result<Box<dyn Read + 'a>> {
     Ok(match reader.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(reader)),
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(reader)),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(ParallelXz::new(reader)?),
         [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(reader)),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(reader)?),
         [b'P', b'K', 3, 4, ..] => {

@@ -126,3 +126,14 @@ fn the_journal_of_a_newer_gfxforge_is_refused_and_left_as_it_is() {
     std::fs::write(&journal, newer.replace("\"format\":2,", "")).unwrap();
     crate::lab::assert_has(&lab.run(&bisect).stderr, &["resuming"]);
 }
+
+#[test]
+fn an_xz_file_of_several_padded_streams_is_read_whole_and_a_cut_one_is_not_read() {
+    let stream = |name: &str| {
+        let entry = [header(name, EntryType::Regular, 512, ""), vec![b'x'; 512]].concat();
+        liblzma::encode_all(&entry[..], 1).unwrap()
+    };
+    let whole = [stream("top/a"), vec![0; 8], stream("top/b")].concat();
+    assert_eq!(lab_with(&whole).build(&[]).files(), ["a", "b"]);
+    drop(lab_with(&whole[..whole.len() - 40]).run(&["build"]).exits(3));
+}
