@@ -126,7 +126,7 @@ impl<'a> Request<'a> {
 
     /// Unless `optimized`, it builds quickly where recipes allow it and the ends still differ that way.
     pub fn run(mut self, hunt: &mut Hunt, optimized: bool) -> Result<Vec<Finding>> {
-        let is_about_building = matches!(hunt.trial.test, Test::BuildFails);
+        let is_about_building = matches!(hunt.trial.test, Test::BuildFails(_));
         let mut quick = if optimized || is_about_building { Vec::new() } else { self.quick_components(hunt)? };
         hunt.trial.choice.quick.extend(quick.clone());
         match self.check_ends(hunt) {
@@ -173,7 +173,7 @@ impl<'a> Line<'a> {
     fn observe(&mut self, hunt: &mut Hunt, hash: &str) -> Result<(Observation, bool)> {
         let alone = hunt.observe(&self.name(hash), Candidate::Built(&self.state(hash)))?;
         if !matches!(alone.0.seen, Seen::DoesNotBuild(_))
-            || matches!(hunt.trial.test, Test::BuildFails)
+            || matches!(hunt.trial.test, Test::BuildFails(_))
             || self.partners.is_empty()
         {
             return Ok(alone);

@@ -159,9 +159,11 @@ impl<'a> Hunt<'a> {
     }
 
     pub fn judge(&mut self, name: &str, observation: &Observation, reused: bool) -> Verdict {
-        let verdict = self.quarry.as_ref().expect("the ends are checked first").judge(observation);
+        let quarry = self.quarry.as_ref().expect("the ends are checked first");
+        let (verdict, is_blind) =
+            (quarry.judge(observation), quarry.symptom().1.is_assertion && observation.has_assertions.is_none());
         let (word, reason) = match &verdict {
-            Verdict::Good => ("good", None),
+            Verdict::Good => ("good", is_blind.then(|| "it is not known to have assertions".into())),
             Verdict::Bad => ("bad", None),
             Verdict::Untestable(reason) => ("untestable", reason.lines().next().map(str::to_owned)),
         };

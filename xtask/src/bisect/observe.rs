@@ -9,6 +9,7 @@ use super::Candidate;
 use super::trial::{Test, Trial};
 use super::verdict::{Observation, Seen};
 use crate::assemble;
+use crate::build::targets;
 use crate::digest::Digest;
 use crate::error::{Failure, Status};
 use crate::load::toolchain::Toolchain;
@@ -72,8 +73,11 @@ impl Trial<'_> {
         let mut builder = session.builder(chosen);
         // A nightly is on a server already.
         builder.sharing.pushes = setting.pushes && !chosen.resolved.toolchain.is_feed_entry;
-        let done = builder.build(|_| true)?;
-        if matches!(self.test, Test::BuildFails) {
+        let done = match &self.test {
+            Test::BuildFails(wanted) if !wanted.is_empty() => targets::build(&builder, wanted)?.0,
+            _ => builder.build(|_| true)?,
+        };
+        if matches!(self.test, Test::BuildFails(_)) {
             return Ok(Observation::of(Seen::one(None)));
         }
         if let Some(observation) =
@@ -104,7 +108,7 @@ impl Trial<'_> {
                 }
                 cache::write_atomically(&setting.log, &output)?;
                 let symptom = self.symptom(message.lines().next().unwrap_or_default(), &output, &setting.root)?;
-                let is_the_test = matches!(self.test, Test::BuildFails) && failure.log.is_some();
+                let is_the_test = matches!(self.test, Test::BuildFails(_)) && failure.log.is_some();
                 Ok(Observation {
                     log: Some(setting.log.clone()),
                     ..Observation::of(if is_the_test {

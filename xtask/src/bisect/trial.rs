@@ -10,6 +10,7 @@ use regex::bytes::{NoExpand, Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::verdict::{Check, Observation, Seen, Symptom};
+use crate::build::targets::Targets;
 use crate::diagnose::{Finding, Kind, diagnose};
 use crate::error::Failure;
 use crate::load::suite::Harness;
@@ -35,8 +36,14 @@ const LONGEST_LOG: usize = 256 << 20;
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Test {
     Command(Vec<String>),
-    Suites { names: Vec<String>, filter: Option<String>, runner: Option<String>, sources: Box<Whole> },
-    BuildFails,
+    Suites {
+        names: Vec<String>,
+        filter: Option<String>,
+        runner: Option<String>,
+        sources: Box<Whole>,
+    },
+    /// Of just these Ninja targets, if there are any.
+    BuildFails(Targets),
 }
 
 pub struct Trial<'a> {
@@ -63,7 +70,7 @@ impl Trial<'_> {
     pub fn observe(&self, prefix: &Path, usage: &Usage, log: PathBuf, default_limit: Duration) -> Result<Observation> {
         let mut observation = Observation { log: Some(log.clone()), ..Observation::of(Seen::one(None)) };
         match &self.test {
-            Test::BuildFails => return Ok(Observation::of(Seen::one(None))),
+            Test::BuildFails(_) => return Ok(Observation::of(Seen::one(None))),
             Test::Command(words) => {
                 let limit = self.timeout.map_or(default_limit, |seconds| Duration::from_secs(seconds.into()));
                 observation.used_own_program = usage

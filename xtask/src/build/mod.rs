@@ -11,6 +11,7 @@ pub mod output;
 pub mod patch;
 pub mod sandbox;
 pub mod sharing;
+pub mod targets;
 pub mod timings;
 pub mod worktree;
 

@@ -67,6 +67,9 @@ pub struct Options {
     /// Judge by whether the candidate builds
     #[arg(long, conflicts_with = "feed")]
     build_fails: bool,
+    /// Build just this Ninja target of each candidate
+    #[arg(long, value_name = "COMPONENT:TARGET", requires = "build_fails", conflicts_with_all = ["suite", "command"])]
+    target: Vec<String>,
     /// Count a failure as bad only if its output matches [default: if it has the bad end's signature]
     #[arg(long = "match", value_name = "REGEX")]
     pattern: Option<String>,
@@ -166,7 +169,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     }
 
     let test = match () {
-        () if options.build_fails => Test::BuildFails,
+        () if options.build_fails => Test::BuildFails(crate::build::targets::parse(&options.target)?),
         () if options.command.is_empty() => Test::Suites {
             names: options.suite.clone(),
             filter: options.filter.as_ref().map(ToString::to_string),
@@ -244,6 +247,7 @@ fn question(options: &Options) -> Vec<String> {
     [
         flag("--arch", joined(&options.choice.arch)),
         flag("--only", joined(&options.only)),
+        options.target.iter().flat_map(|target| flag("--target", Some(target.clone()))).collect(),
         flag("--suite", joined(&options.suite)),
         flag("--filter", options.filter.as_ref().map(ToString::to_string)),
         flag("--runner", options.runner.clone()),

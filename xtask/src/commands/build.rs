@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::Answer;
 use crate::assemble::{self, ACTIVATION_SCRIPT};
-use crate::build::component::Job;
+use crate::build::targets::{self, Targets};
 use crate::build::timings::Timeline;
-use crate::build::{self, Builder, Finished, Outcome, patch};
+use crate::build::{Builder, Finished, Outcome, patch};
 use crate::error::Failure;
 use crate::load::recipe::Kind;
 use crate::options::Choice;
@@ -47,7 +47,7 @@ pub struct Options {
 }
 
 pub fn run(session: &Session, options: &Options) -> Result<Answer> {
-    let ninja_targets = parse_targets(&options.target)?;
+    let ninja_targets = targets::parse(&options.target)?;
     let only: Vec<String> = options.only.iter().chain(ninja_targets.keys()).cloned().collect();
     let destination = options.push.then(|| session.require_remote()).transpose()?;
     let mut chosen = session.choose(&Choice { only_looking: options.dry_run, ..options.choice.clone() }, &only)?;
@@ -135,40 +135,15 @@ pub fn summary_row(finished: &Finished) -> Vec<String> {
     ]
 }
 
-fn parse_targets(options: &[String]) -> Result<BTreeMap<String, Vec<String>>> {
-    let mut targets: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for option in options {
-        let Some((component, target)) = option.split_once(':').filter(|(_, target)| !target.is_empty()) else {
-            bail!(
-                Failure::input(format!("`--target {option}` is not `COMPONENT:NINJA_TARGET`"))
-                    .hint("a GPU target goes with `--arch`")
-            );
-        };
-        targets.entry(component.to_owned()).or_default().push(target.to_owned());
-    }
-    Ok(targets)
-}
-
-fn build_targets(builder: &Builder, targets: &BTreeMap<String, Vec<String>>) -> Result<Answer> {
-    let components = targets.keys().map(|name| builder.resolved.component(name)).collect::<Result<Vec<_>>>()?;
-    if let Some(component) = components.iter().find(|component| component.kind != Kind::Cmake) {
-        bail!(Failure::input(format!(
-            "`{}` has no Ninja targets, because CMake does not build it here",
-            component.name
-        )));
-    }
-    builder.prepare(&components)?;
-    let done = builder.build(|other| components.iter().any(|component| component.all_depends.contains(&other.name)))?;
-    let (mut text, mut folders) = (String::new(), BTreeMap::new());
-    for component in components {
-        let outputs = build::outputs_for(component, &done).context("the dependencies were just built")?;
-        let workshop = builder.workshop()?;
-        let _token = workshop.jobs.acquire()?;
-        let folder = Job::start(builder, workshop, component, &outputs)?.build_targets(&targets[&component.name])?;
-        text += &format!("{}: built {} in {}\n", component.name, targets[&component.name].join(", "), folder.display());
-        folders.insert(&component.name, folder);
-    }
-    Ok(Answer::new(text, json!({"components": builder.in_order(&done), "build-folders": folders})))
+fn build_targets(builder: &Builder, targets: &Targets) -> Result<Answer> {
+    let (done, folders) = targets::build(builder, targets)?;
+    let line = |(name, folder): (&String, &PathBuf)| {
+        format!("{name}: built {} in {}\n", targets[name].join(", "), folder.display())
+    };
+    Ok(Answer::new(
+        String::from_iter(folders.iter().map(line)),
+        json!({"components": builder.in_order(&done), "build-folders": folders}),
+    ))
 }
 
 fn rehearse(builder: &Builder, prefix: PathBuf) -> Result<Answer> {

@@ -12,9 +12,10 @@ use crate::load::profile::{self, Profile};
 use crate::load::toolchain::{Host, Toolchain};
 use crate::options::Choice;
 use crate::progress;
+use crate::resolve::conditions::Open;
 use crate::session::Session;
-use crate::store::PatchOutcome;
 use crate::store::cache::write_atomically;
+use crate::store::{PatchOutcome, PatchRecord};
 use crate::update::pin_file::PinFile;
 use crate::update::therock::Manifest;
 use crate::update::{Update, debian, host};
@@ -119,9 +120,20 @@ fn review_patches(session: &Session, choice: &Choice, toolchain: Toolchain) -> R
     {
         session.fetcher.prepare(&patch::needs(component)?)?;
         let patched = patch::try_all(&session.fetcher, component, Probes::Ignored)?;
-        let upstream = patched.records.into_iter().filter(|record| record.outcome == PatchOutcome::AlreadyUpstream);
-        let upstream = upstream
-            .map(|record| ("already-upstream", format!("the patch {} is already upstream", record.name), record.name));
+        let has_range = |name: &str| {
+            component.patches.iter().any(|patch| {
+                patch.name == name && patch.verdict.open.iter().any(|open| matches!(open, Open::HasCommit { .. }))
+            })
+        };
+        let upstream = patched.records.into_iter().filter_map(|PatchRecord { name, outcome }| match outcome {
+            PatchOutcome::AlreadyUpstream => {
+                Some(("already-upstream", format!("the patch {name} is already upstream"), name))
+            }
+            PatchOutcome::NotNeeded if has_range(&name) => {
+                Some(("not-needed", format!("the patch {name} is not needed at this pin"), name))
+            }
+            _ => None,
+        });
         let conflicts = patched.conflicts.into_iter().map(|(name, account)| ("conflicts", account, name));
         for (outcome, account, name) in upstream.chain(conflicts) {
             let json = json!({"component": component.name, "name": name, "outcome": outcome, "detail": account});

@@ -10,12 +10,14 @@ const PROGRAM: &str = "#include <hip/hip_runtime.h>
 __global__ void fill(float *out) { out[threadIdx.x] = sinf(out[0]); }
 int main() { int count; return hipGetDeviceCount(&count) == hipSuccess ? (fill<<<1, 1>>>(nullptr), 0) : 0; }";
 
+pub const CHOICE: [&str; 6] = ["--toolchain", "debian-13", "--arch", "gfx1102", "--prebuilt", "llvm"];
+
+pub fn real_cache() -> std::path::PathBuf {
+    std::env::var_os("GFXFORGE_CACHE").map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("../cache"), Into::into)
+}
+
 pub fn real(lab: &Lab, command: &str, options: &[&str]) -> Run {
-    let cache =
-        std::env::var_os("GFXFORGE_CACHE").map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("../cache"), Into::into);
-    let choice =
-        ["--toolchain", "debian-13", "--arch", "gfx1102", "--prebuilt", "llvm", "--cache", cache.to_str().unwrap()];
-    let mut command = lab.command(&[&[command], &choice[..], options].concat());
+    let mut command = lab.command(&[&[command, "--cache", real_cache().to_str().unwrap()], &CHOICE[..], options].concat());
     command.env_remove("XDG_CONFIG_HOME");
     Run::of(command)
 }

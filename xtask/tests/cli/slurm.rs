@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 
 use crate::lab::{Lab, Run, assert_has, is_running, script_recipe, wait_until};
+use crate::real_toolchain::{CHOICE, real, real_cache};
 use crate::testing::{FAILS, PASSES, lab_with, lines, test};
 
 /// The daemons, which stop when this is dropped.
@@ -88,7 +89,7 @@ fn tests_run_as_slurm_jobs() {
 
     std::fs::remove_file(lab.path("recipes/harness/harness.toml")).unwrap();
     // The real HIP runtime finds no GPU in the job, so nothing may count as run.
-    let real = crate::real_toolchain::real(&lab, "test", &["--json", "--runner", "srun", "--filter", "^atomics$"]).ok();
+    let real = real(&lab, "test", &["--json", "--runner", "srun", "--filter", "^atomics$"]).ok();
     assert_eq!(
         (lines(&real), &real.json()["tests"][0]["reason"]),
         (vec!["atomics not-run loaded none".to_owned()], &"the runner has no GPU for gfx1102".into())
@@ -131,4 +132,26 @@ fn components_and_candidates_spread_over_nodes_and_a_cancelled_job_starts_again(
         .ok();
     assert_eq!(run.json()["after"], commits[11]);
     assert_has(&lab.read("nodes"), &["first", "second"]);
+}
+
+#[test]
+#[ignore = "needs root, Slurm and a real toolchain"]
+fn the_real_toolchain_comes_out_of_a_cluster_as_it_does_here() {
+    let mut lab = Lab::bare();
+    let here = real(&lab, "build", &["--json"]).ok().json();
+    for cache in ["head", "first", "second"] {
+        std::fs::create_dir_all(lab.path(&format!("{cache}/v1"))).unwrap();
+        for shared in ["downloads", "ccache", "v1/hosts"] {
+            std::os::unix::fs::symlink(real_cache().join(shared), lab.path(&format!("{cache}/{shared}"))).unwrap();
+        }
+    }
+    let _slurm = Slurm::start(&mut lab);
+    let mut build = lab.command(&[&["build", "--json", "--cache", "head"], &CHOICE[..], &LAUNCH].concat());
+    let mut build = build.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let log = lab.path("head/logs/debian-13-prebuilt-llvm/device-libs.job.log");
+    wait_until(|| std::fs::read_to_string(&log).is_ok_and(|text| text.contains("device-libs: building")));
+    assert!(build.try_wait().unwrap().is_none());
+    lab.tool(&["scancel", "--user=root", "--state=RUNNING"]);
+    let run = Run::from(build.wait_with_output().unwrap()).fails(0, &["the job for device-libs gave no answer"]);
+    assert_eq!(run.json()["digest"], here["digest"]);
 }
