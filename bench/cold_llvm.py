@@ -60,8 +60,8 @@ def sample_tree(build: Path, target: str, check: str | None) -> None:
     commands = compile_commands(build, target)
     sample = random.Random(SEED).sample(sorted(commands), math.ceil(len(commands) * SHARE))
     # Asked for the objects themselves, Ninja would first build every library that their targets follow.
-    generated = [name for name in run("ninja", "-t", "inputs", *sample, cwd=build).split() if name.endswith((".inc", ".h", ".def"))]
-    run("ninja", f"-j{os.cpu_count()}", *(name for name in generated if not name.startswith("/")), cwd=build)
+    generated = re.findall(r"(?m)^(\w\S*(?<!NodeIntrospection)\.(?:inc|h)): CUSTOM_COMMAND", run("ninja", "-t", "targets", "all", cwd=build))
+    run("ninja", f"-j{os.cpu_count()}", *generated, cwd=build)
     done = cpu_seconds(build)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda name: run("sh", "-c", commands[name], cwd=build), [name for name in sample if name not in done]))

@@ -33,7 +33,14 @@ pub struct Root {
 
 /// Refuses a folder that holds something which we did not assemble.
 pub fn check_prefix(prefix: &Path) -> Result<()> {
-    let is_empty = std::fs::read_dir(prefix).map_or(!prefix.exists(), |mut entries| entries.next().is_none());
+    // A run that was killed may have made only the outer folder of our state.
+    let is_our_start = |entry: std::fs::DirEntry| {
+        Path::new(ROOT_STATE).starts_with(entry.file_name())
+            && entry.path().is_dir()
+            && cache::children(&entry.path()).is_empty()
+    };
+    let is_empty = std::fs::read_dir(prefix)
+        .map_or(!prefix.exists(), |mut entries| entries.all(|entry| entry.is_ok_and(is_our_start)));
     if !is_empty && !prefix.join(ROOT_STATE).is_dir() {
         bail!(
             Failure::input(format!(

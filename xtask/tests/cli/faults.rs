@@ -307,3 +307,12 @@ fn a_stored_file_that_was_cut_short_is_replaced_when_it_arrives_again() {
         assert_eq!(lab.build(options).contents(), expected);
     }
 }
+
+#[test]
+fn a_root_that_was_killed_at_its_first_folder_is_taken_up_again() {
+    let lab = stack();
+    std::fs::create_dir_all(lab.path("cache/roots/t/.gfxforge")).unwrap();
+    assert_eq!(lab.build(&[]).read("empty"), "");
+    lab.write("newer/.gfxforge/v2/files.json", "");
+    drop(lab.run(&["build", "--prefix", "newer"]).fails(2, &["this version of gfxforge"]));
+}

@@ -17,7 +17,8 @@ pub fn real_cache() -> std::path::PathBuf {
 }
 
 pub fn real(lab: &Lab, command: &str, options: &[&str]) -> Run {
-    let mut command = lab.command(&[&[command, "--cache", real_cache().to_str().unwrap()], &CHOICE[..], options].concat());
+    let mut command =
+        lab.command(&[&[command, "--cache", real_cache().to_str().unwrap()], &CHOICE[..], options].concat());
     command.env_remove("XDG_CONFIG_HOME");
     Run::of(command)
 }
