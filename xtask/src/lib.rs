@@ -63,6 +63,7 @@ pub fn main() -> ExitCode {
     let interrupted = Failure::new(Status::Interrupted, "interrupted").hint("the same command carries on from here");
     let result = process::handle_interrupts(move || std::process::exit(fail(&interrupted, json).into()))
         .and_then(|()| commands::run(cli, users_umask));
+    store::cache::finish_deleting();
     while process::interrupted() {
         std::thread::park();
     }

@@ -386,7 +386,7 @@ impl<'a> Job<'a> {
     pub fn finish(self) -> Result<()> {
         if !self.builder.reuses_tree(self.component) {
             self.tree().clear("state")?;
-            cache::remove(&self.site.folder)?;
+            self.builder.store().cache.discard(&self.site.folder)?;
             cache::remove(&self.site.home)?;
         }
         Ok(())

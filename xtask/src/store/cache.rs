@@ -4,7 +4,8 @@ use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
@@ -17,6 +18,8 @@ use crate::{layout, progress};
 
 /// The version of every format inside the cache. It names the folder that holds them.
 const FORMAT: u32 = 1;
+
+static DELETIONS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
 
 #[derive(Clone)]
 pub struct Cache {
@@ -71,6 +74,15 @@ impl Cache {
         self.presence()?;
         let folder = self.internal("tmp");
         Ok(NamedTempFile::new_in(&folder).or_else(|_| NamedTempFile::new_in(created(folder)?))?)
+    }
+
+    /// Takes a folder away in one step. Deleting a build tree takes seconds, so that happens while the run goes on.
+    pub fn discard(&self, path: &Path) -> Result<()> {
+        let bin = self.scratch_folder()?;
+        if std::fs::rename(path, bin.path().join("discarded")).is_ok() {
+            DELETIONS.lock().unwrap_or_else(PoisonError::into_inner).push(std::thread::spawn(|| drop(bin)));
+        }
+        Ok(remove(path)?)
     }
 
     /// The folders to build in without a sandbox, best first.
@@ -158,6 +170,11 @@ impl Cache {
         self.presence()?;
         lock(&folder.join(name), what)
     }
+}
+
+pub fn finish_deleting() {
+    let deletions = std::mem::take(&mut *DELETIONS.lock().unwrap_or_else(PoisonError::into_inner));
+    deletions.into_iter().for_each(|deletion| drop(deletion.join()));
 }
 
 /// Holds a lock until the file is dropped or the process dies. `what` says what another run would be doing.

@@ -116,12 +116,9 @@ impl Store {
         Ok(Eviction { before, after: total, removed: doomed.len() })
     }
 
-    /// Removes a folder in one step, as far as any other run can tell.
+    /// One at a time, since there may be thousands.
     fn discard(&self, path: &Path) -> Result<()> {
-        if path.is_dir() && std::fs::rename(path, self.cache.scratch_folder()?.path().join("discarded")).is_ok() {
-            return Ok(());
-        }
-        Ok(cache::remove(path)?)
+        if path.is_dir() { self.cache.discard(path).map(|()| cache::finish_deleting()) } else { Ok(cache::remove(path)?) }
     }
 
     fn files_of<'a>(&'a self, tree: &'a Tree) -> impl Iterator<Item = PathBuf> + 'a {
