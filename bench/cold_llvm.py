@@ -16,6 +16,7 @@ import re
 import resource
 import statistics
 import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from measure import DEBIAN, answer, run
 SHARE = 0.05
 SEED = 1
 OBJECT = re.compile(r" -o (\S+\.o) -c ")
+# Generated headers that themselves wait for most libraries. The sample of this seed includes neither.
+AFTER_LIBRARIES = ("NodeIntrospection.inc", "lld/Common/VCSVersion.inc")
 TIMERS = [f"CMAKE_{language}_COMPILER_LAUNCHER=/usr/bin/time;--append;--output=cpu.log;--format=%x %U %S %C" for language in ["C", "CXX"]]
 PEER = [
     "-DCMAKE_BUILD_TYPE=Release",
@@ -45,9 +48,9 @@ def compile_commands(build: Path, target: str) -> dict[str, str]:
 
 
 def cpu_seconds(build: Path) -> dict[str, float]:
-    """Of each object that has been compiled."""
+    """Of each object that has been compiled. The few assembly files are not timed, and count as nothing."""
     lines = [line for line in (build / "cpu.log").read_text().splitlines() if line.startswith("0 ")]
-    return {found[1]: sum(map(float, line.split()[1:3])) for line in lines if (found := OBJECT.search(line))}
+    return defaultdict(float, {found[1]: sum(map(float, line.split()[1:3])) for line in lines if (found := OBJECT.search(line))})
 
 
 def estimate(sample: list[float], population: int) -> str:
@@ -60,8 +63,8 @@ def sample_tree(build: Path, target: str, check: str | None) -> None:
     commands = compile_commands(build, target)
     sample = random.Random(SEED).sample(sorted(commands), math.ceil(len(commands) * SHARE))
     # Asked for the objects themselves, Ninja would first build every library that their targets follow.
-    generated = re.findall(r"(?m)^(\w\S*(?<!NodeIntrospection)\.(?:inc|h)): CUSTOM_COMMAND", run("ninja", "-t", "targets", "all", cwd=build))
-    run("ninja", f"-j{os.cpu_count()}", *generated, cwd=build)
+    generated = re.findall(r"(?m)^(\w\S*\.(?:inc|h)): CUSTOM_COMMAND", run("ninja", "-t", "targets", "all", cwd=build))
+    run("ninja", f"-j{os.cpu_count()}", *(name for name in generated if not name.endswith(AFTER_LIBRARIES)), cwd=build)
     done = cpu_seconds(build)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda name: run("sh", "-c", commands[name], cwd=build), [name for name in sample if name not in done]))
