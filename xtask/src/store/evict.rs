@@ -118,7 +118,11 @@ impl Store {
 
     /// One at a time, since there may be thousands.
     fn discard(&self, path: &Path) -> Result<()> {
-        if path.is_dir() { self.cache.discard(path).map(|()| cache::finish_deleting()) } else { Ok(cache::remove(path)?) }
+        if path.is_dir() {
+            self.cache.discard(path).map(|()| cache::finish_deleting())
+        } else {
+            Ok(cache::remove(path)?)
+        }
     }
 
     fn files_of<'a>(&'a self, tree: &'a Tree) -> impl Iterator<Item = PathBuf> + 'a {

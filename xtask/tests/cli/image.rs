@@ -136,9 +136,10 @@ fn images_and_tarballs_are_the_same_from_another_cache_and_machine() {
 
     lab.write("image.tar", "overwritten");
     assert_eq!(make(&lab, &[]), first);
-    let script =
-        "for file in t.tar*; do rm -rf rocm; tar xf $file; (. rocm/activate; link; cat \"$ROCM_PATH/top\"); done";
-    assert_eq!(lab.tool(&["bash", "-ec", script]), lab.build(&[]).read("top").repeat(3));
+    let read = |file: &str| std::fs::read(lab.path(file)).unwrap();
+    assert!(zstd::decode_all(&read("t.tar.zst")[..]).unwrap() == read("t.tar"));
+    let script = "for file in t.tar t.tar.gz; do rm -rf rocm; tar xf $file; (. rocm/activate; link; cat \"$ROCM_PATH/top\"); done";
+    assert_eq!(lab.tool(&["bash", "-ec", script]), lab.build(&[]).read("top").repeat(2));
 }
 
 #[test]
