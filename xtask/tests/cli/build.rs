@@ -204,7 +204,8 @@ fn components_build_at_once_within_one_job_budget() {
         lab.component(name, &meet, &[("CMakeLists.txt", &project("NONE", body)), ("job.sh", &job)]);
     }
     lab.build(&["-j3"]);
-    let jobs = lab.read("cache/ccache/jobs");
+    let jobs =
+        std::fs::read_to_string(lab.files("cache/ccache").iter().find(|file| file.ends_with("jobs")).unwrap()).unwrap();
     let running = jobs.lines().scan(0, |running, line| {
         *running += if line == "+" { 1 } else { -1 };
         Some(*running)
