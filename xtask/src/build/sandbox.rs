@@ -162,7 +162,8 @@ pub struct Site<'a> {
     /// Where they are when no build runs.
     pub home: PathBuf,
     compiler_cache: PathBuf,
-    /// Commands inherit it, so that if we are killed, the next build waits until they too have stopped writing.
+    /// With no sandbox, commands inherit it, so that if we are killed, the next build waits until they too have stopped writing.
+    /// A sandbox dies with us, and must not have it: one that is killed while it starts can leave a process that waits for ever.
     lock: File,
 }
 
@@ -202,9 +203,11 @@ impl Site<'_> {
                 }
                 (command.args(["--chdir", layout::BUILD, "--"]), Path::new(JOB_FIFO), COMPILER_CACHE.into())
             }
-            Sandbox::RealFolder { .. } => {
-                (Command::new([""; 0]).folder(self.folder.join("build")), job_fifo, compiler_cache)
-            }
+            Sandbox::RealFolder { .. } => (
+                Command::new([""; 0]).folder(self.folder.join("build")).inheriting(&self.lock),
+                job_fifo,
+                compiler_cache,
+            ),
         };
         let fixed = [
             ("HOME", format!("{}/home", layout::WORK)),
@@ -212,7 +215,6 @@ impl Site<'_> {
             ("DESTDIR", layout::DEST.into()),
         ];
         Ok(start
-            .inheriting(&self.lock)
             .args(words.iter().map(|word| self.localize(word.as_ref())))
             .env(fixed.map(|(name, value)| (name, self.localize(&value))))
             .env([("CCACHE_DIR", compiler_cache)])
