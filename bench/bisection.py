@@ -1,25 +1,22 @@
-#!/usr/bin/env python3
-"""Times `gfxforge bisect` beside `git bisect run`, over a seeded history of the real SPIR-V translator.
+"""`gfxforge bisect` beside `git bisect run`, over a seeded history of the real SPIR-V translator.
 
-    bench/bisection.py GFXFORGE SCRATCH_FOLDER
-
-Both start with LLVM ready and an empty compiler cache, and both build unoptimised, as gfxforge does by default.
-The history has one planted fault, a stretch that does not compile,
-and a stretch with a different failure. docs/performance.md has the results.
+Both start with LLVM ready and an empty compiler cache, and both build unoptimised, as gfxforge does by default. The history
+has one planted fault, a stretch that does not compile, and a stretch with a different failure.
 """
 
-import argparse
 import json
 import os
 import random
 import shutil
-import subprocess
 import time
 from pathlib import Path
 from typing import Any
 
+from measure import DEBIAN, Benchmark, Setup, remove, run
+
+SEED = 1
 COMMITS = 240
-CHOICE = ["--toolchain", "debian-13", "--arch", "gfx1102", "--prebuilt", "llvm"]
+CHOICE = [*DEBIAN, "--prebuilt", "llvm"]
 MATCH = "planted fault"
 # Where each seeded change goes in: the start of the reader's and of the writer's translation.
 READER = ("lib/SPIRV/SPIRVReader.cpp", "bool SPIRVToLLVM::translate() {\n")
@@ -43,10 +40,6 @@ sh round-trip.sh > output 2>&1 && exit 0
 grep -q '{MATCH}' output && exit 1
 exit 125
 """
-
-
-def run(*words: str | Path, cwd: Path, env: dict[str, str] | None = None) -> str:
-    return subprocess.run(words, cwd=cwd, env=env, check=True, text=True, stdout=subprocess.PIPE).stdout.strip()
 
 
 def edit(repository: Path, place: tuple[str, str], statement: str, present: bool) -> None:
@@ -83,22 +76,18 @@ def make_history(repository: Path, seed: int) -> tuple[list[str], int]:
                 edit(repository, place, statement, index == start)
         run("git", "add", "--all", "--force", cwd=repository)
         run("git", *identity, "commit", "--quiet", "--message", f"Change {index}", cwd=repository)
-        commits.append(run("git", "rev-parse", "HEAD", cwd=repository))
+        commits.append(run("git", "rev-parse", "HEAD", cwd=repository).strip())
     return commits, fault
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("gfxforge", type=lambda text: Path(text).resolve())
-    parser.add_argument("scratch", type=lambda text: Path(text).resolve(), help="a folder that does not exist yet")
-    parser.add_argument("--seed", type=int, default=1)
-    options = parser.parse_args()
-    scratch: Path = options.scratch
+def translator_history(setup: Setup) -> None:
+    scratch = setup.folder
+    remove(scratch)
     scratch.mkdir()
     cache = scratch / "cache"
 
     def gfxforge(command: str, *words: str) -> Any:
-        return json.loads(run(options.gfxforge, command, "--json", "--cache", cache, *CHOICE, *words, cwd=scratch))
+        return json.loads(run(setup.gfxforge, command, "--json", "--cache", cache, *CHOICE, *words, cwd=scratch))
 
     llvm = Path(gfxforge("build", "--only", "llvm")["prefix"]) / "lib/llvm"
     gfxforge("fetch", "--only", "translator")
@@ -107,7 +96,7 @@ def main() -> None:
     for source, folder in (("translator", "history"), ("spirv-headers", "headers")):
         (scratch / folder).mkdir()
         run("tar", "--extract", "--strip-components=1", "--file", cache / "downloads" / pins[source], cwd=scratch / folder)
-    commits, fault = make_history(scratch / "history", options.seed)
+    commits, fault = make_history(scratch / "history", SEED)
     (scratch / "round-trip.sh").write_text(ROUND_TRIP)
     (scratch / "peer.sh").write_text(PEER)
     shutil.rmtree(cache / "ccache")
@@ -125,7 +114,7 @@ def main() -> None:
     tools.mkdir()
     for name in ("cmake", "ninja", "ccache"):
         (tools / name).symlink_to(next(cache.glob("v1/hosts/*/bin")) / name)
-    env = {**os.environ, "PATH": f"{tools}:{os.environ['PATH']}", "LLVM": str(llvm), "CCACHE_DIR": str(scratch / "ccache")}
+    env = {"PATH": f"{tools}:{os.environ['PATH']}", "LLVM": str(llvm), "CCACHE_DIR": str(scratch / "ccache")}
     started = time.monotonic()
     run("git", "bisect", "start", commits[-1], commits[0], cwd=scratch / "history")
     log = run("git", "bisect", "run", "sh", "-c", "cd .. && sh peer.sh > peer.log 2>&1", cwd=scratch / "history", env=env)
@@ -135,5 +124,4 @@ def main() -> None:
     print(f"ratio: {peer / ours:.2f}")
 
 
-if __name__ == "__main__":
-    main()
+ROWS: dict[str, Benchmark] = {"history": translator_history}

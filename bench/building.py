@@ -1,22 +1,18 @@
-#!/usr/bin/env python3
-"""Times `build` beside the usual scripts: for each component in turn, the machine's CMake, Ninja, g++ and linker.
+"""`build` beside the usual scripts: for each component in turn, the machine's CMake, Ninja, g++ and linker.
 
-    bench/building.py GFXFORGE CACHE SCRATCH_FOLDER [ROW…]
-
-CACHE holds debian-13 with LLVM from source, or gets it first. Both sides get the same patched sources. The rows `backend` and
-`warm` need the peer's own LLVM, which takes hours the first time and is then kept; in the others it is given ours.
-cold_llvm.py has the cold LLVM, and docs/performance.md the results.
+Both sides get the same patched sources. The rows `backend`, `warm` and `compiler` need the peer's own LLVM, which takes
+over an hour the first time and is then kept; in the others it is given ours.
 """
 
-import argparse
 import itertools
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from cold_llvm import PEER, llvm_archive
-from measure import DEBIAN, Row, answer, remove, run, seconds
+from measure import DEBIAN, Benchmark, Row, Setup, answer, remove, run, seconds
 
-ROWS = ["stack", "nothing", "translator", "configure", "backend", "warm"]
+TOP = Path(__file__).resolve().parent.parent
 READER = "lib/SPIRV/SPIRVReader.cpp"
 BACK_END = "llvm/lib/Target/AMDGPU/SIPreEmitPeephole.cpp"
 # The project's folder, and what it needs to be told. {src} and {root} are filled in.
@@ -48,8 +44,9 @@ def edit(file: Path) -> None:
 
 
 class Bench:
-    def __init__(self, gfxforge: Path, cache: Path, folder: Path) -> None:
-        self.gfxforge, self.cache, self.folder = gfxforge, cache, folder
+    def __init__(self, setup: Setup) -> None:
+        self.gfxforge, self.cache, self.folder = gfxforge, cache, folder = setup
+        self.archive = llvm_archive(setup)
         self.sources, self.root, self.trees = folder / "src", folder / "peer/root", folder / "peer/trees"
         self.env = {"CCACHE_DIR": str(folder / "peer/ccache"), "CCACHE_DEPEND": "1", "ROCM_PATH": str(self.root)}
         self.ours_root = Path(self.ours("build")["prefix"])
@@ -96,12 +93,18 @@ class Bench:
         source = self.folder / "llvm-project"
         if not source.exists():
             source.mkdir()
-            run("tar", "--strip-components=1", "-xf", llvm_archive(self.gfxforge, self.cache), cwd=source)
+            run("tar", "--strip-components=1", "-xf", self.archive, cwd=source)
         self.peer_builds("llvm", source / "llvm", [*PEER, f"-DCMAKE_INSTALL_PREFIX={self.root}/llvm"])
 
     def peer_all(self) -> None:
         self.peer_llvm()
         self.peer_stack()
+
+    def ready_peer(self) -> None:
+        """Builds all of the peer's toolchain, on its own LLVM."""
+        if (self.root / "llvm/lib/libstdc++.so.6").exists():
+            self.reset_peer()
+        self.peer_all()
 
     def reset_peer(self) -> None:
         remove(self.root, *(self.trees / name for name in STACK))
@@ -122,7 +125,7 @@ class Bench:
         if not (self.trees / "rocminfo").exists():
             self.stack()
         ours = seconds(lambda: run(self.gfxforge, "build", *DEBIAN, "--cache", self.cache), runs=21)
-        has_llvm = (self.trees / "llvm").exists()
+        has_llvm = not (self.root / "llvm/lib/libstdc++.so.6").exists()
         peer = seconds(self.peer_all if has_llvm else self.peer_stack, runs=5)
         Row("nothing changed" + ("" if has_llvm else " (the peer has no LLVM to look at)"), ours, peer).show()
 
@@ -138,12 +141,12 @@ class Bench:
         Row("one line in the translator (the peer is bare Ninja)", ours, bare[2]).show()
 
     def configure(self) -> None:
-        source, archive = self.folder / "unpacked", llvm_archive(self.gfxforge, self.cache)
+        source = self.folder / "unpacked"
         caches: list[Path] = []
 
         def peer() -> None:
             source.mkdir()
-            run("tar", "--strip-components=1", "-xf", archive, cwd=source)
+            run("tar", "--strip-components=1", "-xf", self.archive, cwd=source)
             run("cmake", "-G", "Ninja", "-S", source / "llvm", "-B", source / "build", *PEER)
 
         ours = seconds(lambda: run(self.gfxforge, "shell", "llvm", *DEBIAN, "--cache", caches[-1], "--", "true"), lambda: caches.append(self.new_cache()))
@@ -151,41 +154,48 @@ class Bench:
         remove(source)
 
     def backend(self) -> None:
-        self.reset_peer()
-        self.peer_all()
+        """The peer keeps all its trees. Ninja then misses some device code, so this errs in the peer's favour."""
+        self.ready_peer()
         choice = ["--source", f"llvm-project={self.folder / 'llvm-project'}"]
         self.ours("build", *choice)
         edit(self.folder / "llvm-project" / BACK_END)
-
-        def peer() -> None:
-            self.peer_llvm()
-            # Ninja does not know that device code depends on the compiler's libraries, so the trees above LLVM start again.
-            remove(*(self.trees / name for name in STACK))
-            self.peer_stack()
-
-        Row("one line in the AMDGPU back end", seconds(lambda: self.ours("build", *choice), runs=1), seconds(peer, runs=1)).show()
+        Row("one line in the AMDGPU back end", seconds(lambda: self.ours("build", *choice), runs=1), seconds(self.peer_all, runs=1)).show()
 
     def warm(self) -> None:
-        self.reset_peer()
-        self.peer_all()
+        self.ready_peer()
         cache = self.new_cache("ccache")
         remove(self.root, self.trees, self.folder / "llvm-project")
         peer = seconds(self.peer_all, runs=1)
         Row("a new cache folder with a warm compiler cache", seconds(lambda: self.ours("build", cache=cache), runs=1), peer).show()
 
+    def compiler(self) -> None:
+        """Both compilers get our headers and device libraries."""
+        self.ready_peer()
+        bitcode, programs = self.ours_root / "amdgcn/bitcode", TOP / "recipes/files/suites/smoke"
+        options = ["-O3", "--offload-arch=gfx1102", f"--rocm-path={self.ours_root}", f"--rocm-device-lib-path={bitcode}", "-c", "-o", "/dev/null"]
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ["gfxforge", "cache", "folder"]:
-        parser.add_argument(name, type=lambda path: Path(path).resolve())
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}; by default all")
-    options = parser.parse_args()
-    if not set(options.rows) <= set(ROWS):
-        parser.error(f"the rows are {', '.join(ROWS)}")
-    bench = Bench(options.gfxforge, options.cache, options.folder)
-    for row in options.rows or ROWS:
-        getattr(bench, row)()
+        def compile_with(llvm: Path) -> float:
+            return seconds(lambda: [run(llvm / "bin/clang++", *options, file) for file in programs.glob("*.hip")])
+
+        Row("the built clang, on the smoke suite's files", compile_with(self.ours_root / "lib/llvm"), compile_with(self.root / "llvm")).show()
 
 
-if __name__ == "__main__":
-    main()
+def clone(setup: Setup) -> None:
+    """Only Cargo's downloads are at hand."""
+    folder = setup.folder / "clone"
+    remove(folder)
+
+    def work() -> None:
+        run("git", "clone", TOP, folder)
+        run("cargo", "xtask", "build", *DEBIAN, "--prebuilt", "llvm", "--cache", "cache", cwd=folder)
+
+    Row("a fresh clone to a toolchain with prebuilt LLVM", seconds(work, runs=1)).show()
+    remove(folder)
+
+
+def on_bench(row: Callable[[Bench], None]) -> Benchmark:
+    return lambda setup: row(Bench(setup))
+
+
+ON_BENCH = [Bench.stack, Bench.nothing, Bench.translator, Bench.configure, Bench.backend, Bench.warm, Bench.compiler]
+ROWS: dict[str, Benchmark] = {**{row.__name__: on_bench(row) for row in ON_BENCH}, "clone": clone}

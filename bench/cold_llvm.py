@@ -1,29 +1,26 @@
-#!/usr/bin/env python3
 """The CPU time of a cold LLVM, clang and lld. The slow ways are estimated from a seeded sample of their compile commands.
-
-    bench/cold_llvm.py GFXFORGE CACHE SCRATCH_FOLDER [peer] [untuned] [ours] [--check TARGET]
 
 `peer` is the machine's CMake, Ninja, g++ and linker on the default target. `untuned` is our compiler and targets with no
 precompiled headers and no unity groups. Of those two only compiling is counted, so the estimates err in their favour, and an
-interrupted run carries on. `ours` is a whole run. docs/performance.md has the results.
+interrupted run carries on. `ours` is a whole run.
 """
 
-import argparse
 import math
 import os
 import random
 import re
 import resource
 import statistics
-import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from measure import DEBIAN, answer, run
+from measure import DEBIAN, Benchmark, Setup, answer, run
 
 SHARE = 0.05
 SEED = 1
+# The peer also builds this in full, to check its estimate.
+CHECKED = "llc"
 OBJECT = re.compile(r" -o (\S+\.o) -c ")
 # Generated headers that themselves wait for most libraries. The sample of this seed includes neither.
 AFTER_LIBRARIES = ("NodeIntrospection.inc", "lld/Common/VCSVersion.inc")
@@ -37,7 +34,8 @@ PEER = [
 ]
 
 
-def llvm_archive(gfxforge: Path, cache: Path) -> Path:
+def llvm_archive(setup: Setup) -> Path:
+    gfxforge, cache, _ = setup
     pins = {source["name"]: source["pin"] for source in answer(gfxforge, "show", *DEBIAN, "--cache", cache)["sources"]}
     return cache / "downloads" / str(pins["llvm-project"]).split()[1]
 
@@ -78,16 +76,17 @@ def sample_tree(build: Path, target: str, check: str | None) -> None:
         print(f"{check}: measured {sum(seconds[name] for name in needed):.0f} s", flush=True)
 
 
-def peer(gfxforge: Path, cache: Path, folder: Path, check: str | None) -> None:
-    source, build = folder / "llvm-project", folder / "peer"
+def peer(setup: Setup) -> None:
+    source, build = setup.folder / "llvm-project", setup.folder / "peer"
     if not (build / "build.ninja").exists():
         source.mkdir(parents=True, exist_ok=True)
-        run("tar", "--strip-components=1", "-xf", llvm_archive(gfxforge, cache), cwd=source)
+        run("tar", "--strip-components=1", "-xf", llvm_archive(setup), cwd=source)
         run("cmake", "-G", "Ninja", "-S", source / "llvm", "-B", build, *PEER, *(f"-D{timer}" for timer in TIMERS))
-    sample_tree(build, "all", check)
+    sample_tree(build, "all", CHECKED)
 
 
-def untuned(gfxforge: Path, cache: Path, folder: Path, check: str | None) -> None:
+def untuned(setup: Setup) -> None:
+    gfxforge, cache, folder = setup
     recipe = folder / "untuned/recipes/llvm.toml"
     recipe.parent.mkdir(parents=True, exist_ok=True)
     recipe.write_text(re.sub(r"(?s)\[\[(precompile|unity)\]\].*?\n\n", "", run(gfxforge, "show", "llvm", "--recipe")))
@@ -96,27 +95,14 @@ def untuned(gfxforge: Path, cache: Path, folder: Path, check: str | None) -> Non
     print(run(gfxforge, "shell", "llvm", *DEBIAN, *options, "--", "python3", "-c", inside), end="")
 
 
-def ours(gfxforge: Path, cache: Path, folder: Path, check: str | None) -> None:
+def ours(setup: Setup) -> None:
     """The sandbox would hide the compilers' CPU time from us."""
+    gfxforge, cache, _ = setup
     run(gfxforge, "build", "--only", "llvm", *DEBIAN, "--cache", cache)
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     run(gfxforge, "verify", "--only", "llvm", *DEBIAN, "--cache", cache, "--no-sandbox")
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(f"measured {after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime:.0f} s")
+    print(f"ours: measured {after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime:.0f} s")
 
 
-def main() -> None:
-    ways = {way.__name__: way for way in [peer, untuned, ours]}
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ["gfxforge", "cache", "folder"]:
-        parser.add_argument(name, type=lambda path: Path(path).resolve())
-    parser.add_argument("ways", nargs="*", metavar="WAY", help=f"of {', '.join(ways)}; by default all")
-    parser.add_argument("--check", metavar="TARGET", help="the peer also builds this in full, to check its estimate")
-    options = parser.parse_args()
-    for name in options.ways or ways:
-        print(name, file=sys.stderr)
-        ways[name](options.gfxforge, options.cache, options.folder, options.check)
-
-
-if __name__ == "__main__":
-    main()
+ROWS: dict[str, Benchmark] = {"cold-peer": peer, "cold-untuned": untuned, "cold-ours": ours}

@@ -7,13 +7,21 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-Words = Sequence[str | Path]
 DEBIAN = ["--toolchain", "debian-13", "--arch", "gfx1102"]
+
+
+class Setup(NamedTuple):
+    gfxforge: Path
+    cache: Path
+    folder: Path
+
+
+Benchmark = Callable[[Setup], None]
 
 
 def run(*words: str | Path, cwd: Path | None = None, env: dict[str, str] | None = None) -> str:

@@ -1,21 +1,15 @@
-#!/usr/bin/env python3
-"""Times commands at a usual size and at ten times that, on generated workspaces.
+"""Commands at a usual size and at ten times that, on generated workspaces. The cache only lends its host tools."""
 
-    bench/scale.py GFXFORGE CACHE SCRATCH_FOLDER [CASE…]
-
-CACHE lends its host tools. docs/performance.md has the results.
-"""
-
-import argparse
 import datetime
 import io
 import random
 import tarfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
-from measure import peak_megabytes, remove, run
+from measure import Benchmark, Setup, peak_megabytes, remove, run
 
 # Each case fills a workspace, and gives the commands to time in turn, with their names.
 Commands = Iterator[tuple[str, list[str]]]
@@ -103,30 +97,19 @@ def toolchains(folder: Path, count: int) -> Commands:
     yield "cache gc", ["cache", "gc", "--budget", "1MB"]
 
 
-CASES: dict[str, tuple[Callable[[Path, int], Commands], int]] = {
-    case.__name__: (case, usual) for case, usual in [(components, 10), (checkout, 15_000), (entries, 200), (tests, 1000), (toolchains, 10)]
-}
+def at_two_sizes(case: Callable[[Path, int], Commands], usual: int, setup: Setup) -> None:
+    (gfxforge, cache, folder), rows = setup, dict[str, str]()
+    for count in [usual, usual * 10]:
+        remove(folder)
+        write(folder / "gfxforge.toml", "toolchain = 't'")
+        (folder / "cache/v1").mkdir(parents=True)
+        (folder / "cache/v1/hosts").symlink_to(cache / "v1/hosts")
+        for work, words in case(folder, count):
+            started = time.perf_counter()
+            memory = peak_megabytes(gfxforge, "--workspace", folder, "--cache", folder / "cache", "--offline", *words)
+            rows[work] = rows.get(work, "") + f"  {time.perf_counter() - started:7.3f} s {memory:4} MB"
+    print(f"{case.__name__}: {usual} and {usual * 10}", *(f"  {work:26}{row}" for work, row in rows.items() if work), sep="\n", flush=True)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ["gfxforge", "cache", "folder"]:
-        parser.add_argument(name, type=lambda path: Path(path).resolve())
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; by default all")
-    options = parser.parse_args()
-    for name in options.cases or CASES:
-        (case, usual), rows = CASES[name], dict[str, str]()
-        for count in [usual, usual * 10]:
-            remove(options.folder)
-            write(options.folder / "gfxforge.toml", "toolchain = 't'")
-            (options.folder / "cache/v1").mkdir(parents=True)
-            (options.folder / "cache/v1/hosts").symlink_to(options.cache / "v1/hosts")
-            for work, words in case(options.folder, count):
-                started = time.perf_counter()
-                memory = peak_megabytes(options.gfxforge, "--workspace", options.folder, "--cache", options.folder / "cache", "--offline", *words)
-                rows[work] = rows.get(work, "") + f"  {time.perf_counter() - started:7.3f} s {memory:4} MB"
-        print(f"{name}: {usual} and {usual * 10}", *(f"  {work:26}{row}" for work, row in rows.items() if work), sep="\n", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+USUAL_SIZES = [(components, 10), (checkout, 15_000), (entries, 200), (tests, 1000), (toolchains, 10)]
+ROWS: dict[str, Benchmark] = {case.__name__: partial(at_two_sizes, case, usual) for case, usual in USUAL_SIZES}

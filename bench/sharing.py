@@ -1,23 +1,18 @@
-#!/usr/bin/env python3
-"""Times `image` beside podman, and a pull from the shared cache beside a downloaded tar.gz.
+"""`image` beside podman, and a pull from the shared cache beside a downloaded tar.gz.
 
-    bench/sharing.py GFXFORGE CACHE SCRATCH_FOLDER
-
-CACHE holds debian-13 with LLVM from source, or gets it first. It needs root, podman, umoci, docker-registry and curl.
-docs/performance.md has the results.
+It needs root, podman, umoci, docker-registry and curl.
 """
 
-import argparse
 import json
 import socket
 import subprocess
 import time
-from pathlib import Path
 
-from measure import DEBIAN, Row, answer, peak_megabytes, remove, run, seconds
+from measure import DEBIAN, Benchmark, Row, Setup, answer, peak_megabytes, remove, run, seconds
 
 
-def images(gfxforge: Path, cache: Path, folder: Path) -> None:
+def images(setup: Setup) -> None:
+    gfxforge, cache, folder = setup
     for profile in ["devel", "runtime"]:
         file, layout, bundle, storage = (folder / name for name in ["image.tar", "layout", "bundle", "podman"])
         ours = ["image", *DEBIAN, "--cache", str(cache), "--profile", profile, "--output", str(file)]
@@ -54,7 +49,8 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def pulls(gfxforge: Path, cache: Path, folder: Path) -> None:
+def pulls(setup: Setup) -> None:
+    gfxforge, cache, folder = setup
     empty, unpacked, served = folder / "empty", folder / "unpacked", folder / "served"
     remove(served)
     served.mkdir()
@@ -83,17 +79,4 @@ def pulls(gfxforge: Path, cache: Path, folder: Path) -> None:
             server.kill()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ["gfxforge", "cache", "folder"]:
-        parser.add_argument(name, type=lambda path: Path(path).resolve())
-    parser.add_argument("--only", choices=["images", "pulls"])
-    options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
-    for part in [images, pulls]:
-        if options.only in [None, part.__name__]:
-            part(options.gfxforge, options.cache, options.folder)
-
-
-if __name__ == "__main__":
-    main()
+ROWS: dict[str, Benchmark] = {"images": images, "pulls": pulls}
