@@ -97,6 +97,11 @@ impl Failure {
         }
     }
 
+    /// Something stored in a format that this program must neither read nor change.
+    pub fn other_format(what: impl fmt::Display, found: impl fmt::Display, ours: u32) -> Self {
+        Self::input(format!("{what} has format {found}, and this gfxforge reads format {ours}"))
+    }
+
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hints.push(hint.into());
         self

@@ -2,10 +2,11 @@
 
 use std::io::{IsTerminal, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{DecimalBytes, MultiProgress, ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 
 /// Often enough that no CI system takes the job for hung, and seldom enough to keep an hour's log short.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(30);
@@ -52,7 +53,7 @@ pub fn elapsed() -> f64 {
 }
 
 pub fn spans() -> Vec<Span> {
-    SPANS.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    SPANS.lock().clone()
 }
 
 pub fn use_colour() -> bool {
@@ -139,11 +140,10 @@ impl Task {
 
     fn end_stage(&self, next: &str) {
         let end = elapsed();
-        let Stage { name: stage, started, .. } =
-            std::mem::replace(&mut *self.stage.lock().unwrap_or_else(PoisonError::into_inner), Stage::new(next));
+        let Stage { name: stage, started, .. } = std::mem::replace(&mut *self.stage.lock(), Stage::new(next));
         let span =
             Span { name: self.name.clone(), stage, start: started.duration_since(*BEGINNING).as_secs_f64(), end };
-        SPANS.lock().unwrap_or_else(PoisonError::into_inner).push(span);
+        SPANS.lock().push(span);
     }
 
     fn show(&self, name: &str) {
@@ -172,12 +172,12 @@ impl Task {
     }
 
     pub fn advance(&self, done: u64, total: u64, unit: Unit) {
-        let mut stage = self.stage.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stage = self.stage.lock();
         let describe = |stage: &Stage| {
             let count = match unit {
                 Unit::Steps => format!("{done}/{total}"),
-                Unit::Bytes if total < done => HumanBytes(done).to_string(),
-                Unit::Bytes => format!("{}/{}", HumanBytes(done), HumanBytes(total)),
+                Unit::Bytes if total < done => bytes(done),
+                Unit::Bytes => format!("{}/{}", bytes(done), bytes(total)),
             };
             // The mean of the whole stage: compile times vary too much for a recent rate to predict anything.
             let left = stage.started.elapsed().mul_f64(total.saturating_sub(done) as f64 / done.max(1) as f64);
@@ -207,6 +207,11 @@ impl Drop for Task {
 
 fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).expect("the templates are fixed").progress_chars("=> ")
+}
+
+/// In powers of ten, as budgets and limits on the command line are usually written.
+pub fn bytes(count: u64) -> String {
+    DecimalBytes(count).to_string()
 }
 
 pub fn duration(seconds: f64) -> String {

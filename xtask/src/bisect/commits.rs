@@ -12,11 +12,9 @@ use super::verdict::{Observation, Seen, Verdict};
 use super::{Candidate, Hunt, State, components, side};
 use crate::error::{Failure, Status};
 use crate::fetch::Fetcher;
-use crate::load::toolchain::Toolchain;
-use crate::options::Choice;
 use crate::progress;
 use crate::resolve::component::Component;
-use crate::resolve::sources::{self, Origin, Override};
+use crate::resolve::sources::{Origin, Override};
 
 /// One source's commits, with everything else as in `context`.
 #[derive(Clone)]
@@ -27,18 +25,6 @@ pub struct Line<'a> {
     partners: Vec<(History<'a>, String)>,
     /// The state in which each commit was tested, where that took other commits of the partners.
     paired: BTreeMap<String, State>,
-}
-
-impl State {
-    pub fn with(&self, source: &str, replacement: Override) -> Self {
-        let mut state = self.clone();
-        state.overrides.insert(source.to_owned(), replacement);
-        state
-    }
-
-    pub fn sources(&self) -> Result<sources::Sources> {
-        sources::resolve(&self.toolchain.source, &self.overrides)
-    }
 }
 
 /// What `--in SOURCE` asks for.
@@ -101,12 +87,8 @@ impl<'a> Request<'a> {
 
     /// The components of the searched source whose recipes allow a bisection to build them unoptimised.
     fn quick_components(&self, hunt: &Hunt) -> Result<Vec<String>> {
-        let (state, choice) = (self.line.state(&self.bad), &hunt.trial.choice);
-        let chosen = hunt.session().resolve(
-            Toolchain::clone(&state.toolchain),
-            &Choice { overrides: state.overrides, ..choice.clone() },
-            hunt.only,
-        )?;
+        let choice = &hunt.trial.choice;
+        let chosen = self.line.state(&self.bad).resolve(hunt.session(), choice, hunt.only)?;
         let is_searched = |component: &Component| component.main_source.as_ref() == Some(&self.line.history.source);
         let is_free = |component: &Component| !component.debug && !choice.quick.contains(&component.name);
         let allowed =
@@ -243,7 +225,7 @@ impl<'a> Line<'a> {
         let (old, new) = (&path[before].hash, &path[after].hash);
         let (at_old, at_new) = (self.state(old), self.state(new));
         let pins = |state: &State| {
-            Ok::<_, anyhow::Error>(Vec::from_iter(
+            anyhow::Ok(Vec::from_iter(
                 state
                     .sources()?
                     .into_values()
@@ -270,8 +252,7 @@ impl<'a> Line<'a> {
         let [ours, merge] = span else { return Ok(vec![finding]) };
         let Some(branch) = self.merged_branch(ours, merge)? else { return Ok(vec![not_entered(finding)]) };
         let (base, tip) = (&branch[0].hash, &branch[branch.len() - 1].hash);
-        let mut is_on =
-            |hash: &str, wanted: Side| Ok::<_, anyhow::Error>(side(&self.verdict(hunt, hash)?, old_is_good) == wanted);
+        let mut is_on = |hash: &str, wanted: Side| anyhow::Ok(side(&self.verdict(hunt, hash)?, old_is_good) == wanted);
         if is_on(tip, Side::New)? && is_on(base, Side::Old)? {
             let findings = self.search_path(hunt, &branch, old_is_good)?;
             return Ok(findings.into_iter().map(|finding| brought_in_by(merge, finding)).collect());

@@ -34,13 +34,7 @@ fn unit_of<'a>(state: &'a State, source: &'a str) -> &'a str {
 
 impl<'a> Difference<'a> {
     pub fn new(session: &Session, choice: &Choice, only: &[String], good: &'a State, bad: &'a State) -> Result<Self> {
-        let resolved = session
-            .resolve(
-                Toolchain::clone(&bad.toolchain),
-                &Choice { overrides: bad.overrides.clone(), ..choice.clone() },
-                only,
-            )?
-            .resolved;
+        let resolved = bad.resolve(session, choice, only)?.resolved;
         let (before, mut units) = (good.sources()?, Vec::new());
         let facts = |source: &Source| {
             (
@@ -145,7 +139,7 @@ impl<'a> Difference<'a> {
                     source.origin.pin().trim_start_matches("commit ").to_owned()
                 })
             };
-            Ok::<_, anyhow::Error>(Vec::from_iter(group.iter().map(pin)).join(", "))
+            anyhow::Ok(Vec::from_iter(group.iter().map(pin)).join(", "))
         };
         Ok(vec![Finding {
             notes: vec![why.to_owned()],

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::error::Failure;
 use crate::feeds::parse_day;
-use crate::fetch::Fetcher;
 use crate::fetch::repository::{Repository, find_revision};
+use crate::fetch::{Fetcher, unless_unreachable};
 use crate::git;
 use crate::resolve::sources::{Commit, Origin, Override, Source};
 
@@ -52,7 +52,7 @@ impl<'a> History<'a> {
     }
 
     fn reach<T>(&self, ask: impl FnOnce(&Repository) -> Result<T>) -> Result<T> {
-        self.fetcher.unless_unreachable(
+        unless_unreachable(
             &format!("the history of {}", self.source),
             ask(&Repository::history(self.fetcher, &self.url)?),
         )
@@ -79,7 +79,7 @@ impl<'a> History<'a> {
                 .read_text();
                 parsed.map_err(|_| Failure::input(format!("{} has no revision `{revision}`", checkout.display())))?
             }
-            None => self.fetcher.unless_unreachable(revision, find_revision(self.fetcher, &self.url, revision))?,
+            None => unless_unreachable(revision, find_revision(self.fetcher, &self.url, revision))?,
         };
         self.reach(|repository| repository.fetch_history(&hash))?;
         Ok(hash)

@@ -44,11 +44,8 @@ impl Journal {
         let format = read_json::<serde_json::Value>(&file)?.and_then(|saved| saved["format"].as_u64());
         if let Some(format) = format.filter(|format| *format > FORMAT.into()) {
             bail!(
-                Failure::input(format!(
-                    "{} has format {format}, and this gfxforge reads format {FORMAT}",
-                    file.display()
-                ))
-                .hint("resume the bisection with the gfxforge that began it, or delete that file")
+                Failure::other_format(file.display(), format, FORMAT)
+                    .hint("resume the bisection with the gfxforge that began it, or delete that file")
             );
         }
         let earlier = read_json::<Saved>(&file)?.filter(|_| !restart).filter(|saved| {

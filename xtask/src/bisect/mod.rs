@@ -3,6 +3,7 @@
 
 pub mod commits;
 pub mod components;
+pub mod ends;
 mod history;
 pub mod job;
 pub mod journal;
@@ -30,8 +31,9 @@ use crate::digest::Digest;
 use crate::error::Failure;
 use crate::feeds::entry::Handle;
 use crate::load::toolchain::Toolchain;
-use crate::resolve::sources::Override;
-use crate::session::Session;
+use crate::options::Choice;
+use crate::resolve::sources::{self, Override};
+use crate::session::{Chosen, Session};
 use crate::store::cache;
 use crate::{parallel, progress};
 
@@ -45,6 +47,28 @@ const PATIENCE: f64 = 10.0;
 pub struct State {
     pub toolchain: Arc<Toolchain>,
     pub overrides: BTreeMap<String, Override>,
+}
+
+impl State {
+    pub fn of(toolchain: Toolchain) -> Self {
+        Self { toolchain: Arc::new(toolchain), overrides: BTreeMap::new() }
+    }
+
+    pub fn with(&self, source: &str, replacement: Override) -> Self {
+        let mut state = self.clone();
+        state.overrides.insert(source.to_owned(), replacement);
+        state
+    }
+
+    pub fn sources(&self) -> Result<sources::Sources> {
+        sources::resolve(&self.toolchain.source, &self.overrides)
+    }
+
+    /// With the user's other choices, and narrowed to the components `only` if any are named.
+    pub fn resolve(&self, session: &Session, choice: &Choice, only: &[String]) -> Result<Chosen> {
+        let choice = Choice { overrides: self.overrides.clone(), ..choice.clone() };
+        session.resolve(Toolchain::clone(&self.toolchain), &choice, only)
+    }
 }
 
 #[derive(Clone, Copy)]

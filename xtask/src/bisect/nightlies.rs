@@ -25,7 +25,7 @@ impl<'a> Series<'a> {
     pub fn new(session: &'a Session, feed: &'a Feed, good: &str, bad: &str) -> Result<Self> {
         // A day with no entry gives way outwards, so that the range still holds the change.
         let day_of = |end: &str| {
-            Ok::<_, anyhow::Error>(parse_day(end)?.or_else(|| feed.entries[feed.select(end, Lean::Earlier).ok()?].date))
+            anyhow::Ok(parse_day(end)?.or_else(|| feed.entries[feed.select(end, Lean::Earlier).ok()?].date))
         };
         let [for_good, for_bad] =
             if day_of(good)? <= day_of(bad)? { [Lean::Earlier, Lean::Later] } else { [Lean::Later, Lean::Earlier] };

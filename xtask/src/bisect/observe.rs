@@ -12,7 +12,6 @@ use crate::assemble;
 use crate::build::targets;
 use crate::digest::Digest;
 use crate::error::{Failure, Status};
-use crate::load::toolchain::Toolchain;
 use crate::options::Choice;
 use crate::resolve::usage::Usage;
 use crate::session::Chosen;
@@ -45,11 +44,7 @@ impl Trial<'_> {
                     &[],
                 )?,
             },
-            Candidate::Built(state) => session.resolve(
-                Toolchain::clone(&state.toolchain),
-                &Choice { overrides: state.overrides.clone(), ..choice.clone() },
-                only,
-            )?,
+            Candidate::Built(state) => state.resolve(session, choice, only)?,
         };
         let inputs = session.builder(&chosen).input_key()?;
         Ok((Subject::Built(Box::new(chosen)), inputs))
@@ -99,11 +94,7 @@ impl Trial<'_> {
             Status::Failed => {
                 let output = failure.log.as_ref().and_then(|log| std::fs::read(log).ok()).unwrap_or_default();
                 let output = [&output, message.as_bytes()].concat();
-                if crate::diagnose::diagnose(&output[..], None)?
-                    .findings
-                    .iter()
-                    .any(|finding| finding.kind.is_exhaustion())
-                {
+                if crate::diagnose::diagnose(&output[..], None)?.shows_exhaustion() {
                     return Err(Failure::surroundings(message).into());
                 }
                 cache::write_atomically(&setting.log, &output)?;

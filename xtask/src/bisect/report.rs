@@ -1,6 +1,5 @@
 //! What a bisection found, as Markdown that reads well in a terminal and can be pasted into an issue.
 
-use indicatif::DecimalBytes;
 use serde::Serialize;
 
 use super::Step;
@@ -132,8 +131,8 @@ impl Estimate {
         if let Some((bytes, most)) = self.bytes.zip(self.most_bytes) {
             text += &format!(
                 ", and {} of downloads, or up to {} with those fetched ahead",
-                DecimalBytes(bytes),
-                DecimalBytes(most)
+                progress::bytes(bytes),
+                progress::bytes(most)
             );
         }
         text.extend(self.first_build_seconds.map(|seconds| {

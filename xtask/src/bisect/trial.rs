@@ -24,7 +24,7 @@ use crate::testing::campaign::{Campaign, Selection};
 use crate::testing::case::Capped;
 use crate::testing::report::full_name;
 use crate::testing::result::Outcome;
-use crate::testing::runner::Runner;
+use crate::testing::runner::Wish;
 
 /// With this status a command says that it cannot judge the candidate, as it would to git.
 const SKIP_CODE: i32 = 125;
@@ -133,15 +133,14 @@ impl Trial<'_> {
     }
 
     fn run_suites(&self, selection: &Selection, runner: Option<&str>, prefix: &Path, log: &Path) -> Result<Seen> {
-        let words =
-            runner.filter(|name| !self.harness.emulator.contains_key(*name)).map(Runner::parse_command).transpose()?;
+        let wish = Wish::parse(self.harness, runner)?;
         let choice = RootChoice {
             root: Some(prefix.to_owned()),
             choice: Choice { arch: self.choice.arch.clone(), host: self.choice.host.clone(), ..Choice::default() },
         };
         let (mut checks, mut outputs) = (BTreeMap::<String, Check>::new(), String::new());
         let run = Campaign::with(self.session, self.harness, &choice, selection, |campaign| {
-            let runner = campaign.runner(runner, words)?;
+            let runner = campaign.runner(&wish)?;
             for _ in 0..self.repeat {
                 for result in campaign.run(&runner, 0)? {
                     let name = full_name(&result);

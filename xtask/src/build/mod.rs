@@ -4,6 +4,7 @@
 mod audit;
 mod compile_commands;
 pub mod component;
+mod copy;
 mod diff;
 pub mod jobs;
 pub mod log;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use super::diff::Diff;
 use crate::error::Failure;
 use crate::fetch::repository::Repository;
-use crate::fetch::{Fetcher, Need, folder};
+use crate::fetch::{Fetcher, Need, folder, unless_unreachable};
 use crate::patterns::Part;
 use crate::resolve::component::{Component, Input};
 use crate::resolve::conditions::Open;
@@ -188,7 +188,7 @@ fn has_commit(fetcher: &Fetcher, source: &Source, commit: &str) -> Result<Option
     match &source.origin {
         Origin::Git(pin) => {
             let answer = Repository::history(fetcher, &pin.url)?.is_ancestor(commit, &pin.hash);
-            fetcher.unless_unreachable(&format!("the history of {}", source.name), answer).map(Some)
+            unless_unreachable(&format!("the history of {}", source.name), answer).map(Some)
         }
         Origin::Merge(commits) => {
             let in_parent = |parent: &Commit| {
@@ -212,7 +212,7 @@ fn text_of(fetcher: &Fetcher, body: &Body) -> Result<Vec<u8>> {
             let kept = fetcher.store.cache.internal(format!("commits/{}.patch", commit.hash));
             if !kept.exists() {
                 let text = Repository::snapshots(fetcher, &commit.url)?.patch(&commit.hash);
-                cache::write_atomically(&kept, &fetcher.unless_unreachable(&format!("commit {}", commit.hash), text)?)?;
+                cache::write_atomically(&kept, &unless_unreachable(&format!("commit {}", commit.hash), text)?)?;
             }
             Ok(fs_err::read(kept)?)
         }

@@ -7,12 +7,13 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::component::{self, Job};
+use super::component::Job;
 use super::sandbox::Sandbox;
-use super::{Builder, Done, Finished, Outcome, sharing};
+use super::{Builder, Done, Finished, Outcome, copy, sharing};
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::load::recipe::Kind;
+use crate::plan::Manifest;
 use crate::progress;
 use crate::resolve::component::Component;
 use crate::store::{Provenance, Record};
@@ -92,7 +93,7 @@ impl Builder<'_> {
             } else {
                 self.pull_one(component, key)?.map(|record| (record, Outcome::Pulled))
             };
-            Ok::<_, anyhow::Error>(found.map(|(record, outcome)| Finished::new(component, record, outcome)))
+            anyhow::Ok(found.map(|(record, outcome)| Finished::new(component, record, outcome)))
         };
         // This comes before the key's lock, which the job takes itself if it has our cache.
         if self.is_for_a_job(component) {
@@ -108,7 +109,9 @@ impl Builder<'_> {
         if let Some(finished) = at_hand()? {
             return Ok(Some(finished));
         }
-        let Some(record) = self.make(component, &outputs, || failed.load(Ordering::SeqCst))? else { return Ok(None) };
+        let Some(record) = self.make(component, manifest, &outputs, || failed.load(Ordering::SeqCst))? else {
+            return Ok(None);
+        };
         if let Some(remote) = self.sharing.remote.filter(|remote| self.sharing.pushes && remote.trouble().is_none())
             && may_share
             && record.provenance.flaw().is_none()
@@ -123,10 +126,11 @@ impl Builder<'_> {
     pub fn make(
         &self,
         component: &Component,
+        manifest: Manifest,
         outputs: &BTreeMap<String, Digest>,
         is_called_off: impl Fn() -> bool,
     ) -> Result<Option<Record>> {
-        let (store, manifest) = (self.store(), self.manifest(component, outputs)?);
+        let store = self.store();
         let workshop = (component.kind != Kind::Copy).then(|| self.workshop()).transpose()?;
         let _token = workshop.map(|workshop| workshop.jobs.acquire()).transpose()?;
         if is_called_off() {
@@ -136,7 +140,7 @@ impl Builder<'_> {
         let mut job = workshop.map(|workshop| Job::start(self, workshop, component, outputs)).transpose()?;
         let built = match &mut job {
             Some(job) => job.build()?,
-            None => component::copy(self, component, outputs)?,
+            None => copy::copy(self, component, outputs)?,
         };
         let seconds = started.elapsed().as_secs_f64();
         let manifest = if built.provenance.incremental { manifest.of_reused_tree() } else { manifest };

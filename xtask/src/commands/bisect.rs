@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::Answer;
 use crate::bisect::components::{self, Difference};
+use crate::bisect::ends::{from_source, toolchain_end};
 use crate::bisect::journal::Journal;
 use crate::bisect::nightlies::Series;
 use crate::bisect::report::{Estimate, Finding, Offer, Report};
@@ -16,8 +17,6 @@ use crate::bisect::{Candidate, Hunt, State, commits};
 use crate::digest::Digest;
 use crate::error::{Failure, Status};
 use crate::feeds::entry::Handle;
-use crate::feeds::{self, Feed, Lean};
-use crate::load::document::Text;
 use crate::load::suite::Harness;
 use crate::load::toolchain::Toolchain;
 use crate::options::Choice;
@@ -32,7 +31,6 @@ use crate::update::therock::Manifest;
 
 /// The steps within one source, where its history has not been fetched: enough for a thousand commits.
 const ASSUMED_COMMIT_STEPS: u32 = 10;
-const MANIFEST_BASE: &str = "amd-staging";
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("verdict").required(true).args(["command", "suite", "build_fails"])))]
@@ -116,10 +114,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let choice = Choice { source: Vec::new(), also, ..options.choice.clone() };
     let feed = options.feed.as_deref().map(|name| session.feed(name, &choice)).transpose()?;
     let state_of = |toolchain: Toolchain| {
-        Ok::<_, anyhow::Error>(State {
-            overrides: session.overrides(&options.choice, &toolchain)?,
-            toolchain: Arc::new(toolchain),
-        })
+        anyhow::Ok(State { overrides: session.overrides(&options.choice, &toolchain)?, toolchain: Arc::new(toolchain) })
     };
     let (range, pins) = match (&feed, &options.in_source) {
         (Some(feed), _) => {
@@ -128,15 +123,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         }
         (None, Some(source)) => {
             let state = state_of(session.toolchain(&choice)?)?;
-            progress::note(
-                session
-                    .resolve(
-                        Toolchain::clone(&state.toolchain),
-                        &Choice { overrides: state.overrides.clone(), ..choice.clone() },
-                        &options.only,
-                    )?
-                    .describe(),
-            );
+            progress::note(state.resolve(session, &choice, &options.only)?.describe());
             let pins = Toolchain::clone(&state.toolchain);
             (
                 Range::Commits(Box::new(commits::Request::new(
@@ -303,14 +290,15 @@ fn search(hunt: &mut Hunt, range: Range, options: &Options) -> Result<Found> {
 
 fn into_commits(hunt: &mut Hunt, neighbours: [Handle; 2], optimized: bool) -> Result<Vec<Finding>> {
     let (session, [good, bad]) = (hunt.session(), neighbours);
-    let state = |toolchain: Toolchain| State { toolchain: Arc::new(toolchain), overrides: Default::default() };
     if let (Some(source), Some(name)) = (&good.feed.written.tagged_source, &good.feed.written.toolchain) {
-        let context = state(Toolchain::load(&session.workspace, name)?);
+        let context = State::of(Toolchain::load(&session.workspace, name)?);
         return commits::Request::new(&session.fetcher, context, source, &good.entry.name, &bad.entry.name)?
             .run(hunt, optimized);
     }
-    let [at_good, at_bad] =
-        [state(from_source(session, &hunt.trial.choice, good)?), state(from_source(session, &hunt.trial.choice, bad)?)];
+    let [at_good, at_bad] = [
+        State::of(from_source(session, &hunt.trial.choice, good)?),
+        State::of(from_source(session, &hunt.trial.choice, bad)?),
+    ];
     let name = |handle: Handle| format!("{} built from source", handle.entry.name);
     hunt.check_ends((&name(good), Candidate::Built(&at_good)), (&name(bad), Candidate::Built(&at_bad)))?;
     components::search(hunt, &at_good, &at_bad)
@@ -349,46 +337,4 @@ fn with_build_time(session: &Session, toolchain: &Toolchain, estimate: Estimate)
         .collect::<Result<Vec<_>>>()?;
     let seconds: f64 = records.into_iter().flatten().map(|record| record.provenance.seconds).sum();
     Ok(Estimate { first_build_seconds: (seconds > 0.0).then_some(seconds), ..estimate })
-}
-
-/// The toolchain that builds a nightly from the commits in its manifest.
-fn from_source(session: &Session, choice: &Choice, handle: Handle) -> Result<Toolchain> {
-    with_manifest(
-        session,
-        choice,
-        &Manifest::parse(&handle.entry.name, handle.manifest()?)?,
-        handle.feed.written.toolchain.clone(),
-    )
-}
-
-fn with_manifest(
-    session: &Session,
-    choice: &Choice,
-    manifest: &Manifest,
-    feeds_base: Option<Text>,
-) -> Result<Toolchain> {
-    let is_chosen = choice.toolchain.is_some() || choice.rocm.is_some();
-    let base = if is_chosen { session.reference(choice)? } else { feeds_base.unwrap_or(MANIFEST_BASE.into()) };
-    manifest.update_of(&session.workspace, &session.fetcher, &base)?.finish()
-}
-
-/// An end of a bisection between toolchains.
-fn toolchain_end(session: &Session, choice: &Choice, end: &str) -> Result<Toolchain> {
-    if let Some((feed, entry)) = feeds::split_reference(end) {
-        let feed: Feed = session.feed(feed, choice)?;
-        return from_source(
-            session,
-            choice,
-            session.feed_entry(&feed, &feed.entries[feed.select(entry, Lean::Earlier)?]),
-        );
-    }
-    if end.ends_with(".json") {
-        return with_manifest(session, choice, &Manifest::read(end.as_ref())?, None);
-    }
-    let is_release = end.starts_with(|c: char| c.is_ascii_digit()) && end.contains('.') && !end.ends_with(".toml");
-    let name = if is_release { format!("rocm-{end}") } else { end.to_owned() };
-    let found = Toolchain::load(&session.workspace, &name.as_str().into());
-    found.map_err(|error| {
-        Failure::of(&error).hint("for nightlies give `--feed NAME`, and for commits `--in SOURCE`").into()
-    })
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::Answer;
@@ -129,7 +128,7 @@ pub fn summary_row(finished: &Finished) -> Vec<String> {
     vec![
         finished.name.clone(),
         outcome,
-        HumanBytes(finished.size).to_string(),
+        progress::bytes(finished.size),
         finished.digest.short(),
         patches.collect::<Vec<_>>().join(", "),
     ]
@@ -159,7 +158,7 @@ fn rehearse(builder: &Builder, prefix: PathBuf) -> Result<Answer> {
             continue;
         }
         if let Some(record) = offers.iter().map(|offer| &offer.record).find(|record| record.component == *name) {
-            rows.push(vec![name.clone(), "would pull".into(), HumanBytes(record.size).to_string()]);
+            rows.push(vec![name.clone(), "would pull".into(), progress::bytes(record.size)]);
             components.push(json!({"name": name, "key": record.manifest.key(), "digest": record.digest, "outcome": "pending", "patches": record.patches, "in-remote": true}));
             continue;
         }

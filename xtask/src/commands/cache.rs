@@ -2,7 +2,6 @@
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
-use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::Answer;
@@ -136,17 +135,17 @@ fn size(session: &Session) -> Answer {
     let (budgeted, others) = (sizes(&store.budgeted_folders()), sizes(&others));
     let rows = |sizes: &[(&str, u64)]| {
         progress::table(&Vec::from_iter(
-            sizes.iter().map(|(name, size)| vec![format!("  {name}"), HumanBytes(*size).to_string()]),
+            sizes.iter().map(|(name, size)| vec![format!("  {name}"), progress::bytes(*size)]),
         ))
     };
     let total: u64 = budgeted.iter().map(|(_, size)| size).sum();
     let limit = session
         .size_budget
-        .map_or("no budget is set".into(), |ByteSize(budget)| format!("the budget is {}", HumanBytes(budget)));
+        .map_or("no budget is set".into(), |ByteSize(budget)| format!("the budget is {}", progress::bytes(budget)));
     let text = format!(
         "{}: {}; {limit}\n{}Outside the budget:\n{}",
         cache.root.display(),
-        HumanBytes(total),
+        progress::bytes(total),
         rows(&budgeted),
         rows(&others)
     );
@@ -165,14 +164,18 @@ fn collect(session: &Session, dry_run: bool) -> Result<Answer> {
     let eviction = if dry_run {
         evict()?
     } else {
-        store.cache.alone(true, || store.cache.sweep().and_then(|()| evict()))?.unwrap_or_default()
+        let sweep_and_evict = || {
+            store.cache.sweep();
+            evict()
+        };
+        store.cache.alone(true, sweep_and_evict)?.transpose()?.unwrap_or_default()
     };
     let verb = if dry_run { "Would remove" } else { "Removed" };
     let mut text = format!(
         "{verb} {} items: {} -> {}\n",
         eviction.removed,
-        HumanBytes(eviction.before),
-        HumanBytes(eviction.after)
+        progress::bytes(eviction.before),
+        progress::bytes(eviction.after)
     );
     text.extend(
         session
@@ -188,7 +191,7 @@ fn check(session: &Session, dry_run: bool) -> Result<Answer> {
     // Others go on working unless there is something to remove.
     let mut findings = store.check(true)?;
     if !dry_run && !findings.damaged.is_empty() {
-        findings = store.cache.alone(true, || store.check(false))?.unwrap_or_default();
+        findings = store.cache.alone(true, || store.check(false))?.transpose()?.unwrap_or_default();
     }
     let mut text: String = findings.damaged.iter().map(|file| format!("damaged: {}\n", file.display())).collect();
     text += &format!("Checked {} files; {} damaged.\n", findings.checked, findings.damaged.len());

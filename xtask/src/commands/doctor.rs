@@ -1,7 +1,6 @@
 //! `doctor`: what this machine can do, and what to change where it cannot.
 
 use anyhow::{Context, Result, ensure};
-use indicatif::HumanBytes;
 use serde::Serialize;
 use serde_json::json;
 
@@ -16,7 +15,7 @@ use crate::store::cache;
 use crate::{arch, progress, version};
 
 /// A build from source, with its tree, the store, the compiler cache and one root.
-const ROOM_FOR_A_BUILD: u64 = 12 << 30;
+const ROOM_FOR_A_BUILD: u64 = 12_000_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -36,7 +35,7 @@ pub fn run(session: &Session) -> Result<Answer> {
         budget.jobs,
         budget.links,
         budget.cores,
-        HumanBytes(budget.memory)
+        indicatif::HumanBytes(budget.memory)
     );
     let checks = [
         ("glibc", at_least(&["getconf", "GNU_LIBC_VERSION"], "2.28")),
@@ -93,10 +92,10 @@ fn cache_folder(session: &Session) -> Result<Finding> {
         root.display()
     );
     let free = disk.f_bavail * disk.f_frsize;
-    let detail = format!("{}, with {} free", root.display(), HumanBytes(free));
+    let detail = format!("{}, with {} free", root.display(), progress::bytes(free));
     Ok(match free {
         ROOM_FOR_A_BUILD.. => (Verdict::Ok, detail),
-        _ => (Verdict::Note, format!("{detail}; a build from source wants {}", HumanBytes(ROOM_FOR_A_BUILD))),
+        _ => (Verdict::Note, format!("{detail}; a build from source wants {}", progress::bytes(ROOM_FOR_A_BUILD))),
     })
 }
 

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::Answer;
@@ -11,7 +10,7 @@ use crate::assemble::{self, ACTIVATION_SCRIPT};
 use crate::digest::Hashing;
 use crate::error::Failure;
 use crate::options::Choice;
-use crate::progress::Task;
+use crate::progress::{self, Task};
 use crate::resolve::usage::Usage;
 use crate::session::Session;
 use crate::store::cache::replace_file;
@@ -65,7 +64,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let text = format!(
         "Wrote {} ({})\nSHA-256 {sha256}\nUnpack it anywhere, and then:  . {TOP}/{ACTIVATION_SCRIPT}\n",
         file.display(),
-        HumanBytes(size)
+        progress::bytes(size)
     );
     Ok(Answer::new(text, json!({"file": file, "sha256": sha256, "size": size})))
 }

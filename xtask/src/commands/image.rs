@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
@@ -12,12 +13,13 @@ use crate::error::Failure;
 use crate::image::foreign::BaseImage;
 use crate::image::{self, Request};
 use crate::load::profile::Profile;
+use crate::oci;
 use crate::oci::reference::Reference;
 use crate::oci::registry::Registry;
 use crate::options::Choice;
+use crate::progress::{self, bytes};
 use crate::resolve::usage::Usage;
 use crate::session::Session;
-use crate::{oci, progress};
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("destination").required(true).multiple(true).args(["output", "push"])))]
@@ -80,30 +82,28 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let default_name = format!("localhost/{}:{}", slug(&chosen.resolved.toolchain.name), slug(&profile.name));
     let name = tagged(options.tag.as_ref().unwrap_or(&default_name))?;
     let usage = Usage::of(&chosen.resolved, &session.workspace)?;
-    let base = || options.base.as_ref().map(|base| BaseImage::get(&session.fetcher, base)).transpose();
-    // A wrong base shows before hours of building. It is taken again afterwards if eviction may have removed its files.
-    let early = base()?;
-    let (done, _) = session.realize(&chosen, &usage, session.default_prefix(&chosen))?;
-    let base = if session.size_budget.is_some() { base()? } else { early };
+    // A wrong base shows before hours of building. Eviction could take its files, so that waits for the end.
+    let began = SystemTime::now();
+    let base = options.base.as_ref().map(|base| BaseImage::get(&session.fetcher, base)).transpose()?;
+    let (done, _) = session.make_root(&chosen, &usage, session.default_prefix(&chosen))?;
     let image = image::make(&session.builder(&chosen), &done, &usage, Request { profile: &profile, base, labels })?;
 
     let (digest, size) =
         (oci::name_of(image.digest()), image.layers.iter().map(|layer| layer.descriptor.size).sum::<u64>());
-    let in_megabytes = |size: u64| ByteSize(size).display().si().to_string();
     let rows = image
         .layers
         .iter()
-        .map(|layer| vec![layer.name.clone(), in_megabytes(layer.descriptor.size), layer.descriptor.digest.short()]);
+        .map(|layer| vec![layer.name.clone(), bytes(layer.descriptor.size), layer.descriptor.digest.short()]);
     let table = progress::table(&Vec::from_iter(rows));
     if let Some(ByteSize(limit)) = options.size_limit.filter(|limit| size > limit.0) {
         bail!(Failure::failed(format!(
             "the image has {}, over the limit of {}\n{}",
-            in_megabytes(size),
-            in_megabytes(limit),
+            bytes(size),
+            bytes(limit),
             table.trim_end()
         )));
     }
-    let (mut text, mut sent) = (format!("{table}\n{digest}, {} compressed\n", in_megabytes(size)), BTreeSet::new());
+    let (mut text, mut sent) = (format!("{table}\n{digest}, {} compressed\n", bytes(size)), BTreeSet::new());
     if let Some(file) = &options.output {
         image.save(&session.store().cache, &name, file)?;
         text += &format!("Wrote {}, which loads as {name}\n", file.display());
@@ -115,6 +115,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         text += &format!("Pushed {reference}, which lacked {count} of the {} layers\n", image.layers.len());
         sent.extend(pushed);
     }
+    session.hold_to_budget(began)?;
     let layers = image.layers.iter().map(|layer| {
         let oci::Descriptor { digest, size, .. } = layer.descriptor;
         json!({"name": layer.name, "digest": oci::name_of(digest), "size": size, "sent": sent.contains(&digest)})

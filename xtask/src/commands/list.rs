@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use indicatif::DecimalBytes;
 use serde_json::json;
 
 use super::Answer;
@@ -38,7 +37,7 @@ fn entries(feed: &Feed) -> Answer {
         vec![
             entry.date.map(|date| date.to_string()).unwrap_or_default(),
             name.clone(),
-            size(entry).map(|size| DecimalBytes(size).to_string()).unwrap_or_default(),
+            size(entry).map(progress::bytes).unwrap_or_default(),
         ]
     };
     let json = named().map(|(entry, name)| json!({"name": name, "date": entry.date, "version": entry.version, "family": entry.family, "listing": entry.listing, "size": size(entry)}));
@@ -71,32 +70,14 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         components
             .extend(Recipe::load(workspace, &name.as_str().into())?.description.map(|description| (name, description)));
     }
-    let hosts = workspace
-        .names("toolchains/hosts")
-        .into_iter()
-        .map(|name| Ok((name.clone(), Host::load(workspace, &name.as_str().into())?.description)));
-    let hosts: BTreeMap<String, Text> = hosts.collect::<Result<_>>()?;
-
-    let suites = workspace
-        .names(suite::FOLDER)
-        .into_iter()
-        .map(|name| Ok((name.clone(), Suite::load(workspace, &name.as_str().into())?.description.unwrap_or_default())));
-    let suites: BTreeMap<String, Text> = suites.collect::<Result<_>>()?;
-
-    let read_feed = |name: String| {
-        Ok((
-            name.clone(),
-            workspace.parse_named::<feed::Feed>("feed", feed::FOLDER, &name.as_str().into())?.description,
-        ))
+    let described = |folder: &str, description: &dyn Fn(&Text) -> Result<Text>| -> Result<BTreeMap<String, Text>> {
+        let names = workspace.names(folder).into_iter();
+        names.map(|name| description(&name.as_str().into()).map(|description| (name, description))).collect()
     };
-    let feeds: BTreeMap<String, Text> =
-        workspace.names(feed::FOLDER).into_iter().map(read_feed).collect::<Result<_>>()?;
-
-    let profiles = workspace
-        .names(profile::FOLDER)
-        .into_iter()
-        .map(|name| Ok((name.clone(), Profile::load(workspace, &name)?.description)));
-    let profiles: BTreeMap<String, Text> = profiles.collect::<Result<_>>()?;
+    let hosts = described("toolchains/hosts", &|name| Ok(Host::load(workspace, name)?.description))?;
+    let suites = described(suite::FOLDER, &|name| Ok(Suite::load(workspace, name)?.description.unwrap_or_default()))?;
+    let feeds = described(feed::FOLDER, &|name| Ok(feed::Feed::load(workspace, name)?.description))?;
+    let profiles = described(profile::FOLDER, &|name| Ok(Profile::load(workspace, name)?.description))?;
 
     let mut text = format!("Toolchains (--toolchain):\n{}", progress::table(&rows));
     text += "  built: gfxforge's CI builds it.  planned: pinned and resolved, but never built by that CI.\n";

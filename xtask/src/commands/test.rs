@@ -18,7 +18,7 @@ use crate::store::cache::write_atomically;
 use crate::testing::campaign::{Campaign, Selection};
 use crate::testing::report::{self, Report};
 use crate::testing::result::{Level, TestResult};
-use crate::testing::runner::Runner;
+use crate::testing::runner::{Runner, Wish};
 use crate::testing::{baseline, bundle, with_known_causes};
 
 #[derive(clap::Args)]
@@ -87,12 +87,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         bail!(Failure::input(format!("{} is a folder, where a file is wanted", folder.display())));
     }
     let mut earlier = options.baseline.as_deref().map(baseline::read).transpose()?;
-    let runner_words = options
-        .runner
-        .as_deref()
-        .filter(|name| !harness.emulator.contains_key(*name))
-        .map(Runner::parse_command)
-        .transpose()?;
+    let wish = Wish::parse(&harness, options.runner.as_deref())?;
     if options.compare {
         let choice = &options.choice.choice;
         if choice.source.is_empty() && choice.define.is_empty() {
@@ -102,11 +97,11 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         session.choose(choice, &[])?;
         let pinned =
             RootChoice { root: None, choice: Choice { source: Vec::new(), define: Vec::new(), ..choice.clone() } };
-        earlier = Some(build_and_run(session, &harness, options, &pinned, runner_words.clone())?.results);
+        earlier = Some(build_and_run(session, &harness, options, &pinned, &wish)?.results);
     }
     let Tested { toolchain, mut results, groups } = match &options.from {
-        Some(file) => run_bundle(session, &harness, options, file, runner_words)?,
-        None => build_and_run(session, &harness, options, &options.choice, runner_words)?,
+        Some(file) => run_bundle(session, &harness, options, file, &wish)?,
+        None => build_and_run(session, &harness, options, &options.choice, &wish)?,
     };
     let selected = |test: &TestResult| {
         groups.contains(&(test.suite.clone(), test.arch.clone()))
@@ -125,7 +120,7 @@ fn build_and_run(
     harness: &Harness,
     options: &Options,
     choice: &RootChoice,
-    runner_words: Option<Vec<String>>,
+    wish: &Wish,
 ) -> Result<Tested> {
     let sources_from =
         options.sources_from.as_deref().map(|name| Toolchain::load(&session.workspace, &name.into())).transpose()?;
@@ -144,7 +139,7 @@ fn build_and_run(
             .collect();
         let results = match &options.pack {
             Some(file) => campaign.pack(file)?,
-            None => campaign.run(&campaign.runner(options.runner.as_deref(), runner_words)?, options.retries)?,
+            None => campaign.run(&campaign.runner(wish)?, options.retries)?,
         };
         Ok(Tested { toolchain: campaign.toolchain.clone(), results, groups })
     })
@@ -155,7 +150,7 @@ fn run_bundle(
     harness: &Harness,
     options: &Options,
     file: &std::path::Path,
-    runner_words: Option<Vec<String>>,
+    wish: &Wish,
 ) -> Result<Tested> {
     let root = options
         .choice
@@ -185,17 +180,8 @@ fn run_bundle(
             options.suite.is_empty() || options.suite.iter().any(|name| name == "all" || *name == batch.suite);
         has_suite && (targets.is_empty() || batch.arch.as_ref().is_none_or(|target| targets.contains(target)))
     });
-    let runner = match (runner_words, &options.runner) {
-        (Some(words), _) => Runner::through(words, prepared.devices)?,
-        (None, Some(preset)) => Runner::emulator(
-            &session.workspace,
-            harness,
-            preset,
-            &prefix,
-            prepared.batches.iter().filter_map(|batch| batch.arch.as_deref()),
-        )?,
-        (None, None) => Runner::local(),
-    };
+    let targets = Vec::from_iter(prepared.batches.iter().filter_map(|batch| batch.arch.clone()));
+    let runner = Runner::start(wish, &session.workspace, harness, &prefix, &targets, || Ok(prepared.devices))?;
     let (mut results, mut groups) = (Vec::new(), BTreeSet::new());
     for mut batch in prepared.batches {
         batch.cases.retain(|case| options.filter.as_ref().is_none_or(|filter| filter.is_match(&case.name)));

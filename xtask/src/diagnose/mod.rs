@@ -48,6 +48,11 @@ impl Diagnosis {
         self.main_finding().map(|finding| finding.signature.as_str())
     }
 
+    /// Whether memory or the disk ran out, so that the failure says nothing about the code.
+    pub fn shows_exhaustion(&self) -> bool {
+        self.findings.iter().any(|finding| finding.kind.is_exhaustion())
+    }
+
     /// The finding that best explains the failure.
     pub fn main_finding(&self) -> Option<&Finding> {
         let vagueness = |finding: &&Finding| match finding.kind {
@@ -138,8 +143,7 @@ impl Kind {
         }
     }
 
-    /// The machine is at fault, so the failure says nothing about the code.
-    pub fn is_exhaustion(self) -> bool {
+    fn is_exhaustion(self) -> bool {
         matches!(self, Kind::OutOfMemory | Kind::DiskFull)
     }
 

@@ -12,7 +12,7 @@ use super::listing::{self, Content};
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::fetch::download::Meter;
-use crate::fetch::{Fetcher, Need, conda};
+use crate::fetch::{Fetcher, Need, conda, unless_unreachable};
 use crate::load::document::{Setting, Text};
 use crate::load::toolchain::{self, CondaPackage, Toolchain};
 use crate::load::workspace::Workspace;
@@ -99,9 +99,8 @@ impl Handle<'_> {
         match (&self.entry.content, read_json(&self.pin_file()?)?) {
             (Content::Archive { sha256: Some(sha256), .. }, _) => Ok(Some(Pin::Sha256(*sha256))),
             (Content::CondaVersion, None) => {
-                let (packages, size) = self
-                    .fetcher
-                    .unless_unreachable("conda-forge's index", conda::solve(self.fetcher, &self.specs()?))?;
+                let (packages, size) =
+                    unless_unreachable("conda-forge's index", conda::solve(self.fetcher, &self.specs()?))?;
                 let pin = Pin::Conda { packages, size };
                 write_json(&self.pin_file()?, &pin).map(|()| Some(pin))
             }
@@ -119,7 +118,7 @@ impl Handle<'_> {
             return self.check_local_archive(&pin, &file).map(|()| pin);
         }
         let hashed = self.fetcher.downloader.get_unpinned(&self.fetcher.mirrors.rewritten(self.url()), &meter());
-        let pin = Pin::Sha256(self.fetcher.unless_unreachable(&self.entry.name, hashed)?);
+        let pin = Pin::Sha256(unless_unreachable(&self.entry.name, hashed)?);
         write_json(&file, &pin).map(|()| pin)
     }
 

@@ -15,8 +15,8 @@ use self::entry::Entry;
 use self::listing::Listed;
 use crate::arch::Target;
 use crate::digest::Digest;
-use crate::error::Failure;
-use crate::fetch::Fetcher;
+use crate::error::{Failure, Status};
+use crate::fetch::{Fetcher, report_missing};
 use crate::load::document::Text;
 use crate::load::feed::{self, Listing};
 use crate::load::workspace::{self, Workspace};
@@ -74,7 +74,7 @@ impl Feed {
         for (rank, listing) in written.listing.iter().enumerate() {
             let listed = match remembered_or_listed(workspace, fetcher, listing, &base) {
                 Ok(listed) => listed,
-                Err(error) if error.is::<Failure>() && Failure::of(&error).status == crate::error::Status::BadInput => {
+                Err(error) if Failure::of(&error).status == Status::BadInput => {
                     return Err(error);
                 }
                 Err(error) => {
@@ -116,7 +116,7 @@ impl Feed {
             }
         }
         if entries.is_empty() {
-            fetcher.report_missing(failures)?;
+            report_missing(failures)?;
         } else {
             failures.iter().for_each(|(what, error)| progress::warn(format!("going on without {what}: {error:#}")));
         }
@@ -273,14 +273,14 @@ fn read(workspace: &Workspace, reference: &str) -> Result<(feed::Feed, PathBuf)>
     if workspace.names(feed::FOLDER).iter().any(|name| name == reference) || !(path.exists() || reference.contains('/'))
     {
         return Ok((
-            workspace.parse_named("feed", feed::FOLDER, &reference.into())?,
+            feed::Feed::load(workspace, &reference.into())?,
             workspace.root.clone().unwrap_or_default().join(feed::FOLDER),
         ));
     }
     if path.is_file() {
         return Ok((workspace::parse_file(path)?, path.parent().unwrap_or(path).to_owned()));
     }
-    let known: feed::Feed = workspace.parse_named("feed", feed::FOLDER, &FAMILY_SOURCE.into())?;
+    let known = feed::Feed::load(workspace, &FAMILY_SOURCE.into())?;
     let listing = vec![Listing { name: "folder".into(), folder: Some(reference.into()), ..Listing::default() }];
     Ok((feed::Feed { listing, pattern: None, ..known }, PathBuf::new()))
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use parking_lot::Mutex;
 use reqwest::blocking::{Client, ClientBuilder, RequestBuilder, Response};
 use reqwest::{StatusCode, header};
 use url::Url;
@@ -238,7 +239,7 @@ impl Downloader {
             return Err(Setback::Final("not tried, because of `--offline`".into()));
         }
         let server = url.origin().ascii_serialization();
-        let unreachable = || self.unreachable.lock().unwrap_or_else(PoisonError::into_inner);
+        let unreachable = || self.unreachable.lock();
         if let Some(reason) = unreachable().get(&server) {
             return Err(Setback::Final(reason.clone()));
         }

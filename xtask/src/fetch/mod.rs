@@ -4,30 +4,34 @@ pub mod archive;
 pub mod conda;
 pub mod download;
 pub mod folder;
+mod host;
 mod merge;
 pub mod mirrors;
+mod missing;
 mod page;
 pub mod repository;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use self::download::{Downloader, Meter};
 use self::mirrors::Mirrors;
+pub use self::missing::{report_missing, unless_unreachable};
 use crate::digest::Digest;
 use crate::error::Failure;
-use crate::load::toolchain::{CondaPackage, Host, VersionFrom};
-use crate::patterns::{self, Part};
-use crate::progress::{self, Task};
+use crate::load::toolchain::{CondaPackage, VersionFrom};
+use crate::parallel;
+use crate::patterns::Part;
+use crate::progress::Task;
 use crate::resolve::sources::{Archive, Origin, Source};
 use crate::store::Store;
 use crate::store::cache::{self, write_json};
 use crate::store::tree::Tree;
-use crate::{layout, parallel};
 
 pub const PARALLEL_DOWNLOADS: usize = 8;
 const MOST_SOURCES_SHOWN: usize = 24;
@@ -117,17 +121,7 @@ impl Fetcher {
         let meter = Meter::start(&format!("{} file{}", files.len(), if files.len() == 1 { "" } else { "s" }));
         let get =
             |file: &Wanted| Some((file.name.clone(), self.downloader.get(file.sha256, &file.urls, &meter).err()?));
-        self.report_missing(parallel::map(&files, PARALLEL_DOWNLOADS, get).into_iter().flatten().collect())
-    }
-
-    /// Passes a result on, with advice on mirrors if the remote was at fault.
-    pub fn unless_unreachable<T>(&self, what: &str, result: Result<T>) -> Result<T> {
-        result
-            .map_err(|error| if error.is::<Failure>() { error } else { missing(vec![(what.to_owned(), error)]).into() })
-    }
-
-    pub fn report_missing(&self, failures: Vec<(String, anyhow::Error)>) -> Result<()> {
-        if failures.is_empty() { Ok(()) } else { Err(missing(failures).into()) }
+        report_missing(parallel::map(&files, PARALLEL_DOWNLOADS, get).into_iter().flatten().collect())
     }
 
     /// Downloads and unpacks whatever the store lacks. Each origin is read once, for all its parts.
@@ -150,7 +144,7 @@ impl Fetcher {
             }
             unreachable.push((source.name.clone(), error));
         }
-        self.report_missing(unreachable)
+        report_missing(unreachable)
     }
 
     fn unpack(&self, needs: &[&Need], is_shown: bool) -> Result<()> {
@@ -231,7 +225,7 @@ impl Fetcher {
 
     /// The files of a need that has been prepared.
     pub fn tree(&self, need: &Need) -> Result<Arc<Tree>> {
-        if let Some(tree) = self.unpacked.lock().unwrap_or_else(PoisonError::into_inner).get(&need.id()) {
+        if let Some(tree) = self.unpacked.lock().get(&need.id()) {
             return Ok(tree.clone());
         }
         let tree = match &need.source.origin {
@@ -263,11 +257,11 @@ impl Fetcher {
 
     /// Drops the trees that were read in this run, whose files eviction may have removed.
     pub fn forget(&self) {
-        self.unpacked.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.unpacked.lock().clear();
     }
 
     fn remember(&self, need: &Need, tree: Tree) -> Arc<Tree> {
-        self.unpacked.lock().unwrap_or_else(PoisonError::into_inner).entry(need.id()).or_insert(Arc::new(tree)).clone()
+        self.unpacked.lock().entry(need.id()).or_insert(Arc::new(tree)).clone()
     }
 
     /// Downloads packages as needed, and installs them into `folder`, rewritten to work at `prefix`.
@@ -276,78 +270,4 @@ impl Fetcher {
         packages.par_iter().try_for_each(|package| self.verified(package.sha256).map(drop))?;
         conda::install(&self.store.cache, packages, folder, prefix)
     }
-
-    pub fn install_host(&self, host: &Host, folder: &Path, prefix: &Path) -> Result<()> {
-        self.install_packages(&host.packages, folder, prefix)?;
-        // Builds look for `sh` on PATH, and no package has one.
-        let shell = folder.join("bin/sh");
-        Ok(if shell.exists() { Ok(()) } else { fs_err::os::unix::fs::symlink("bash", shell) }?)
-    }
-
-    pub fn host_folder(&self, host: &Host) -> PathBuf {
-        self.store.cache.internal(patterns::join("hosts", &host.digest().short()))
-    }
-
-    /// A folder with at least these packages of the host tools. The others, a compiler among them, are not fetched for it.
-    pub fn some_host_tools(&self, host: &Host, names: &[&str]) -> Result<PathBuf> {
-        if self.host_folder(host).exists() {
-            return Ok(self.host_folder(host));
-        }
-        let mut wanted: BTreeSet<String> = names.iter().map(|&name| name.to_owned()).collect();
-        loop {
-            let (known, mut packages) = (wanted.len(), host.packages.clone());
-            packages.retain(|package| wanted.contains(package.name()));
-            self.download(self.missing_packages(&packages))?;
-            for package in &packages {
-                wanted.extend(conda::dependencies(&self.verified(package.sha256)?, package)?);
-            }
-            if wanted.len() == known {
-                return self.host_tools(&Host { packages, ..host.clone() });
-            }
-        }
-    }
-
-    /// Installs the host tools, if they are not there yet, and says where they are.
-    pub fn host_tools(&self, host: &Host) -> Result<PathBuf> {
-        let (cache, folder) = (&self.store.cache, self.host_folder(host));
-        if !folder.exists() {
-            let _lock = cache.lock(&format!("host-{}", host.digest().short()), "installing the host tools")?;
-            if !folder.exists() {
-                self.download(self.missing_packages(&host.packages))?;
-                let _task = Task::start("host tools", "installing");
-                let scratch = cache.scratch_folder()?;
-                let staged = scratch.path().join("host");
-                self.install_host(host, &staged, Path::new(layout::HOST))?;
-                cache::with_parent(&folder, || fs_err::rename(&staged, &folder))?;
-            }
-        }
-        Ok(folder)
-    }
-}
-
-/// One error for all that could not be had, so that the user can mend it all at once.
-fn missing(mut failures: Vec<(String, anyhow::Error)>) -> Failure {
-    const EXPLAINED: usize = 4;
-    failures.sort_by_cached_key(|(name, error)| (!error.to_string().contains("wrong checksum"), name.clone()));
-    let names: Vec<&String> = failures.iter().map(|(name, _)| name).collect();
-    let explain = |(name, error): &(String, anyhow::Error)| {
-        format!("\n  {name}:\n    {}", format!("{error:#}").replace('\n', "\n    "))
-    };
-    let mut details: String = failures.iter().take(EXPLAINED).map(explain).collect();
-    if let Some(rest) = names.get(EXPLAINED..).filter(|rest| !rest.is_empty()) {
-        details += &format!("\n  and likewise {}", progress::some_of(rest));
-    }
-    let mut failure = Failure::surroundings(format!("cannot get {}{details}", progress::some_of(&names)));
-    failure.is_gone = failures
-        .iter()
-        .all(|(_, error)| error.downcast_ref::<download::Unavailable>().is_some_and(|unavailable| unavailable.is_gone));
-    if details.contains("wrong checksum") {
-        return failure.hint(
-            "nothing is built from a file with the wrong checksum; change a pin only if you know why the file changed",
-        );
-    }
-    failure
-        .hint("name a mirror under `[mirrors]` in gfxforge.toml (docs/configuration.md)")
-        .hint("or run `gfxforge fetch` with the same options on a connected machine, and copy its cache folder here")
-        .hint("or choose a toolchain that comes from package archives: `gfxforge list` marks those as built")
 }

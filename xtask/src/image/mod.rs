@@ -25,6 +25,8 @@ use crate::store::tree::{Node, Role, Tree};
 use crate::store::{self, Store};
 
 const ROOT: &str = "opt/rocm";
+/// Hides all that lower layers have in its folder.
+const OPAQUE_WHITEOUT: &str = ".wh..wh..opq";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Docker takes 125 layers, and users add their own.
 const MOST_COMPONENT_LAYERS: usize = 60;
@@ -90,7 +92,14 @@ pub fn make(builder: &Builder, done: &Done, usage: &Usage, request: Request) -> 
         request.base.map_or((Vec::new(), default_config()), |base| (base.layers, base.config));
     config["config"]["Env"] = json!(environment(&config["config"]["Env"], usage, profile, has));
 
-    let mut plans = Vec::from_iter(layers.is_empty().then(|| base::plan(builder.fetcher, &profile.base)));
+    let first = if layers.is_empty() {
+        base::plan(builder.fetcher, &profile.base)
+    } else {
+        // Folders of different layers are merged, which would mix the base's own ROCm into ours.
+        let whiteout = Tree::from_iter([(OPAQUE_WHITEOUT.into(), store.add_text(b"")?)]);
+        Plan::of_tree("empty-root".into(), ROOT, whiteout)
+    };
+    let mut plans = vec![first];
     plans.extend(parts.into_iter().map(|(name, tree)| Plan::of_tree(name, ROOT, tree)));
     if profile.with_gfxforge {
         plans.push(Plan::of_tree(
@@ -111,10 +120,8 @@ pub fn make(builder: &Builder, done: &Done, usage: &Usage, request: Request) -> 
     );
     layers.extend(ours);
     labels.iter().for_each(|(name, value)| config["config"]["Labels"][name] = json!(value));
-    let config = serde_json::to_vec(&json!({
-        "architecture": "amd64", "os": "linux", "created": created, "config": config["config"], "history": history,
-        "rootfs": {"type": "layers", "diff_ids": Vec::from_iter(layers.iter().map(|layer| oci::name_of(layer.content)))},
-    }))?;
+    let config = json!({"created": created, "config": config["config"], "history": history});
+    let config = serde_json::to_vec(&oci::image_config(layers.iter().map(|layer| layer.content), config))?;
     labels.retain(|name, _| name.starts_with("org.opencontainers."));
     let descriptors = layers.iter().map(|layer| layer.descriptor.clone()).collect();
     let manifest = Manifest { annotations: labels, ..Manifest::new(Descriptor::of(oci::CONFIG, &config), descriptors) };

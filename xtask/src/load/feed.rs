@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use serde::Deserialize;
 
 use super::document::Text;
+use super::workspace::Workspace;
 use crate::version::Range;
 
 pub const FOLDER: &str = "toolchains/feeds";
@@ -27,6 +29,12 @@ pub struct Feed {
     /// For each processor, the families that serve it, best first. `*` is for every processor.
     pub families: BTreeMap<String, Vec<String>>,
     pub listing: Vec<Listing>,
+}
+
+impl Feed {
+    pub fn load(workspace: &Workspace, name: &Text) -> Result<Self> {
+        workspace.parse_named("feed", FOLDER, name)
+    }
 }
 
 /// One place that publishes entries. Where two have the same day, the later one is preferred.

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Value, json};
 
 use self::registry::Registry;
 use crate::digest::Digest;
@@ -36,7 +37,7 @@ pub struct Descriptor {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub platform: Option<serde_json::Value>,
+    pub platform: Option<Value>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +81,14 @@ impl Manifest {
     pub fn new(config: Descriptor, layers: Vec<Descriptor>) -> Self {
         Self { schema_version: 2, media_type: MANIFEST.into(), config, layers, annotations: BTreeMap::new() }
     }
+}
+
+/// `config` with the fields that every image's configuration must have. `contents` are the layers before compression.
+pub fn image_config(contents: impl IntoIterator<Item = Digest>, mut config: Value) -> Value {
+    config["architecture"] = "amd64".into();
+    config["os"] = "linux".into();
+    config["rootfs"] = json!({"type": "layers", "diff_ids": Vec::from_iter(contents.into_iter().map(name_of))});
+    config
 }
 
 pub fn read_document(reader: impl Read) -> Result<Vec<u8>> {

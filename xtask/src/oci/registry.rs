@@ -1,10 +1,11 @@
 //! One repository of a registry, by the OCI distribution specification. Redirects are followed here, not by the HTTP client,
 //! so that only the registry's own origin is ever shown credentials.
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use parking_lot::{Mutex, MutexGuard};
 use reqwest::blocking::{Body, Client, RequestBuilder, Response};
 use reqwest::{Method, StatusCode, header};
 use url::Url;
@@ -116,7 +117,7 @@ impl Registry {
     }
 
     fn login(&self) -> MutexGuard<'_, Login> {
-        self.login.lock().unwrap_or_else(PoisonError::into_inner)
+        self.login.lock()
     }
 
     fn persist(&self, attempt: impl FnMut() -> Result<Response, Setback>) -> Result<Option<Response>> {

@@ -1,6 +1,8 @@
 //! The one place that starts processes: from argument lists, with a known environment, each in a group of its own so
 //! that an interrupt reaches all its descendants.
 
+mod stop;
+
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{BufRead, BufReader, Read};
@@ -8,25 +10,19 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Output};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
-use rustix::process::{Pid, Signal};
+use anyhow::{Result, anyhow};
+use rustix::process::Signal;
 
+use self::stop::{GRACE, Running, leaving_interrupts_to};
+pub use self::stop::{handle_interrupts, interrupted};
 use crate::error::Failure;
 
 /// Longer lines reach the reader in pieces, which bounds its memory.
 const LONGEST_LINE: u64 = 1 << 20;
-/// How long a group has to tidy up between being asked to stop and being killed.
-const GRACE: Duration = Duration::from_secs(1);
-
 const POLL: Duration = Duration::from_millis(50);
-
-static GROUPS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-static CHILD_HAS_TERMINAL: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone)]
 pub struct Command {
@@ -156,9 +152,7 @@ impl Command {
     /// With `spare_stdout` its output goes to stderr.
     pub fn interact(&self, spare_stdout: bool) -> Result<u8> {
         let expression = if spare_stdout { self.expression().stdout_to_stderr() } else { self.expression() };
-        CHILD_HAS_TERMINAL.store(true, Ordering::SeqCst);
-        let output = expression.run().map_err(|error| self.cannot_start(&error));
-        CHILD_HAS_TERMINAL.store(false, Ordering::SeqCst);
+        let output = leaving_interrupts_to(|| expression.run()).map_err(|error| self.cannot_start(&error));
         Ok(exit_code(output?.status))
     }
 
@@ -212,11 +206,7 @@ impl Command {
 
     /// Takes the expression by value: it holds the write end of the pipe, which must close for the reader to finish.
     fn start(&self, expression: duct::Expression) -> Result<Running> {
-        let mut groups = GROUPS.lock().unwrap_or_else(PoisonError::into_inner);
-        let handle = expression.start().map_err(|error| self.cannot_start(&error))?;
-        let group = handle.pids().first().and_then(|&pid| Pid::from_raw(pid as i32)).context("a process has no ID")?;
-        groups.push(group);
-        Ok(Running { handle, group })
+        Running::start(|| Ok(expression.start().map_err(|error| self.cannot_start(&error))?))
     }
 
     fn cannot_start(&self, error: &std::io::Error) -> Failure {
@@ -257,86 +247,6 @@ impl Read for UntilEnded<'_> {
         }
         Ok(0)
     }
-}
-
-struct Running {
-    handle: duct::Handle,
-    group: Pid,
-}
-
-impl Running {
-    fn stop(&self) {
-        // Until it is waited for, the dead leader would keep its group alive.
-        stop(&[self.group], || drop(self.handle.try_wait()));
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if matches!(self.handle.try_wait(), Ok(None)) {
-            self.stop();
-        }
-        GROUPS.lock().unwrap_or_else(PoisonError::into_inner).retain(|group| *group != self.group);
-    }
-}
-
-/// Asks first, so that Ninja can delete half-written files and `srun` can cancel its job.
-fn stop(groups: &[Pid], mut reap: impl FnMut()) {
-    let mut groups = groups.to_vec();
-    groups.extend(descendants(&groups).into_iter().filter_map(|process| rustix::process::getpgid(Some(process)).ok()));
-    groups.retain(|&group| group != rustix::process::getpgrp());
-    let send = |signal| {
-        groups.iter().for_each(|&group| rustix::process::kill_process_group(group, signal).unwrap_or_default())
-    };
-    send(Signal::TERM);
-    let deadline = Instant::now() + GRACE;
-    while Instant::now() < deadline
-        && groups.iter().any(|&group| rustix::process::test_kill_process_group(group).is_ok())
-    {
-        std::thread::sleep(Duration::from_millis(10));
-        reap();
-    }
-    send(Signal::KILL);
-}
-
-/// Some of them may have left the group, as each of Ninja's compilers does.
-fn descendants(ancestors: &[Pid]) -> Vec<Pid> {
-    let children = |process: &Pid| {
-        let threads =
-            std::fs::read_dir(format!("/proc/{}/task", process.as_raw_nonzero())).into_iter().flatten().flatten();
-        let lists: String =
-            threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
-        lists.split_whitespace().filter_map(|child| Pid::from_raw(child.parse().ok()?)).collect::<Vec<_>>()
-    };
-    let mut found: Vec<Pid> = ancestors.iter().flat_map(children).collect();
-    if !found.is_empty() {
-        found.extend(descendants(&found));
-    }
-    found
-}
-
-/// On Ctrl-C, a hang-up or a request to terminate, stops every child and then calls `finish`, which must not return.
-pub fn handle_interrupts(finish: impl FnOnce() + Send + 'static) -> Result<()> {
-    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-    let ignored = std::fs::read_to_string("/proc/self/status").ok().and_then(|status| {
-        u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?.trim(), 16).ok()
-    });
-    let under_nohup = ignored.is_some_and(|mask| mask & 1 << (SIGHUP - 1) != 0);
-    let mut signals =
-        signal_hook::iterator::Signals::new([SIGINT, SIGTERM].into_iter().chain((!under_nohup).then_some(SIGHUP)))?;
-    std::thread::spawn(move || {
-        signals.forever().find(|&signal| signal != SIGINT || !CHILD_HAS_TERMINAL.load(Ordering::SeqCst));
-        INTERRUPTED.store(true, Ordering::SeqCst);
-        // Holding the lock to the end keeps other threads from starting more, or from reporting the kills as failures.
-        let groups = GROUPS.lock().unwrap_or_else(PoisonError::into_inner);
-        stop(&groups, || {});
-        finish();
-    });
-    Ok(())
-}
-
-pub fn interrupted() -> bool {
-    INTERRUPTED.load(Ordering::SeqCst)
 }
 
 pub fn exit_code(status: ExitStatus) -> u8 {

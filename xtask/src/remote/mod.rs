@@ -5,9 +5,10 @@ mod packs;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
@@ -51,7 +52,7 @@ pub struct Offer {
 fn check_format(manifest: &Manifest) -> Result<()> {
     match manifest.annotations.get(FORMAT_NOTE).and_then(|format| format.parse::<u32>().ok()) {
         Some(FORMAT) => Ok(()),
-        Some(format) => bail!("its entry has format {format}, and this gfxforge reads format {FORMAT}"),
+        Some(format) => bail!(Failure::other_format("its entry", format, FORMAT)),
         None => bail!("it has something else under the tag of a key"),
     }
 }
@@ -85,7 +86,7 @@ impl Remote {
     }
 
     fn damaged(&self) -> MutexGuard<'_, BTreeSet<Digest>> {
-        self.damaged.lock().unwrap_or_else(PoisonError::into_inner)
+        self.damaged.lock()
     }
 
     fn folder(&self) -> Option<PathBuf> {
@@ -189,14 +190,18 @@ impl Remote {
             .into()
     }
 
-    fn publish(&self, tag: &str, config: &impl Serialize, mut layers: Vec<Descriptor>) -> Result<()> {
-        let bytes = serde_json::to_vec(config)?;
+    /// Some registries check that a configuration is an image's, and that there is a layer.
+    fn publish(&self, tag: &str, content: &impl Serialize, mut layers: Vec<packs::Layer>) -> Result<()> {
+        if layers.is_empty() {
+            const EMPTY_TAR: [u8; 1024] = [0; 1024];
+            let layer = Descriptor::of(oci::TAR_LAYER, &EMPTY_TAR);
+            self.repository.put_blob(&layer, Content::Bytes(&EMPTY_TAR))?;
+            layers.push((layer, Digest::of(EMPTY_TAR)));
+        }
+        let (layers, contents): (Vec<_>, Vec<_>) = layers.into_iter().unzip();
+        let bytes = serde_json::to_vec(&oci::image_config(contents, serde_json::to_value(content)?))?;
         let config = Descriptor::of(oci::CONFIG, &bytes);
         self.repository.put_blob(&config, Content::Bytes(&bytes))?;
-        // Some registries refuse a manifest with no layer.
-        if layers.is_empty() {
-            layers.push(Descriptor { media_type: oci::TAR_LAYER.into(), ..config.clone() });
-        }
         let annotations = [(FORMAT_NOTE.into(), FORMAT.to_string())].into();
         self.repository
             .put_manifest(tag, &serde_json::to_vec(&Manifest { annotations, ..Manifest::new(config, layers) })?)

@@ -30,6 +30,9 @@ fn size_of(pack: &[Blob]) -> u64 {
     pack.iter().map(|blob| blob.size).sum()
 }
 
+/// A layer, and the digest of its content before compression.
+pub type Layer = (Descriptor, Digest);
+
 /// Gives the number of files in each pack, and the layers. With `replaces`, what the remote says that it has is sent too.
 pub fn push(
     repository: &Repository,
@@ -37,13 +40,13 @@ pub fn push(
     record: &Record,
     jobs: usize,
     replaces: bool,
-) -> Result<(Vec<usize>, Vec<Descriptor>)> {
+) -> Result<(Vec<usize>, Vec<Layer>)> {
     let (tree, task) = (store.tree(record.digest)?, Task::start(&record.component, "pushing"));
     let put = |descriptor: Descriptor, content: Content| {
         if replaces || !repository.has_blob(descriptor.digest)? {
             repository.put_blob(&descriptor, content)?;
         }
-        Ok(descriptor)
+        anyhow::Ok(descriptor)
     };
     let (files, mut filled) = (distinct_files(&tree), 0);
     let packs = Vec::from_iter(files.split_inclusive(|blob| {
@@ -51,13 +54,14 @@ pub fn push(
         filled >= PACK_SIZE && std::mem::take(&mut filled) > 0
     }));
     let send_pack = |pack: &&[Blob]| {
-        let mut encoder = zstd::Encoder::new(Hashing::new(store.cache.scratch_file()?), 0)?;
-        pack.iter().try_for_each(|blob| store.copy_checked(blob, &mut encoder))?;
+        let mut writer = Hashing::new(zstd::Encoder::new(Hashing::new(store.cache.scratch_file()?), 0)?);
+        pack.iter().try_for_each(|blob| store.copy_checked(blob, &mut writer))?;
+        let (content, _, encoder) = writer.finish();
         let (digest, size, file) = encoder.finish()?.finish();
-        put(Descriptor::new(ZSTD_LAYER, digest, size), Content::File(file.path()))
+        Ok((put(Descriptor::new(ZSTD_LAYER, digest, size), Content::File(file.path()))?, content))
     };
     let listing = zstd::encode_all(&serde_json::to_vec(&tree)?[..], 0)?;
-    let first = put(Descriptor::of(ZSTD_LAYER, &listing), Content::Bytes(&listing))?;
+    let first = (put(Descriptor::of(ZSTD_LAYER, &listing), Content::Bytes(&listing))?, record.digest);
     let rest = task.map(&packs, (jobs + 1).min(PARALLEL_DOWNLOADS), send_pack);
     Ok((packs.iter().map(|pack| pack.len()).collect(), [Ok(first)].into_iter().chain(rest).collect::<Result<_>>()?))
 }

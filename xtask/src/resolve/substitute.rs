@@ -12,7 +12,7 @@ use crate::load::workspace::Workspace;
 use crate::patterns::{self, Patterns};
 use crate::version;
 
-const SUPPORT_FOLDER: &str = "recipes/files";
+pub const SUPPORT_FOLDER: &str = "recipes/files";
 const VERSION_NAMES: [&str; 4] = ["major", "minor", "patch", "version"];
 
 /// Small files by path: copies of support files, probes and generated text.

@@ -8,6 +8,7 @@ use super::Session;
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::fetch::repository::find_revision;
+use crate::fetch::unless_unreachable;
 use crate::load::document::Text;
 use crate::load::toolchain::Toolchain;
 use crate::options::Choice;
@@ -130,7 +131,7 @@ impl Session {
                     .hint(format!("add `repository = \"URL\"` to `[source.{name}]`"))
             );
         };
-        let hash = self.fetcher.unless_unreachable(text, find_revision(&self.fetcher, &url, value))?;
+        let hash = unless_unreachable(text, find_revision(&self.fetcher, &url, value))?;
         let submodules = matches!(&source.origin, Origin::Git(commit) if commit.submodules);
         Ok((name.to_owned(), Override::Pin(Origin::Git(Commit { url, hash, submodules }))))
     }

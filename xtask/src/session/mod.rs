@@ -228,19 +228,26 @@ impl Session {
         Ok(Ready { prefix: root.prefix.clone(), usage, built: Some((chosen, done, root)) })
     }
 
-    /// Builds what is missing, assembles the root and runs its checks.
+    /// Makes the root, and keeps the cache within its budget.
     pub fn realize(&self, chosen: &Chosen, usage: &Usage, prefix: PathBuf) -> Result<(Done, Root)> {
+        let began = SystemTime::now();
+        let (done, root) = self.make_root(chosen, usage, prefix)?;
+        if done.values().any(|finished| finished.is_new) {
+            self.hold_to_budget(began)?;
+        }
+        Ok((done, root))
+    }
+
+    /// Builds what is missing, assembles the root and runs its checks.
+    pub fn make_root(&self, chosen: &Chosen, usage: &Usage, prefix: PathBuf) -> Result<(Done, Root)> {
         assemble::check_prefix(&prefix)?;
         if !usage.checks.is_empty() {
             check::system_path()?;
         }
-        let (builder, began) = (self.builder(chosen), SystemTime::now());
+        let builder = self.builder(chosen);
         let done = builder.build(|_| true)?;
         let mut root = assemble::assemble(self.store(), &done, usage, &prefix)?;
         root.was_checked_elsewhere = check::run_all(&builder, &done, usage, &root)?;
-        if done.values().any(|finished| finished.is_new) {
-            self.hold_to_budget(began)?;
-        }
         Ok((done, root))
     }
 
@@ -252,12 +259,13 @@ impl Session {
         if self.store().budgeted_size() <= budget {
             return Ok(());
         }
-        let eviction = self.store().cache.alone(false, || self.store().evict(budget, spared_since, false))?;
+        let eviction =
+            self.store().cache.alone(false, || self.store().evict(budget, spared_since, false))?.transpose()?;
         if let Some(eviction) = eviction.filter(|eviction| eviction.after < eviction.before) {
             self.fetcher.forget();
             progress::note(format!(
                 "freed {} to keep the cache within its budget",
-                indicatif::HumanBytes(eviction.before - eviction.after)
+                progress::bytes(eviction.before - eviction.after)
             ));
         }
         Ok(())

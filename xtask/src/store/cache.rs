@@ -4,10 +4,11 @@ use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::{NamedTempFile, TempDir};
@@ -80,7 +81,7 @@ impl Cache {
     pub fn discard(&self, path: &Path) -> Result<()> {
         let bin = self.scratch_folder()?;
         if std::fs::rename(path, bin.path().join("discarded")).is_ok() {
-            DELETIONS.lock().unwrap_or_else(PoisonError::into_inner).push(std::thread::spawn(|| drop(bin)));
+            DELETIONS.lock().push(std::thread::spawn(|| drop(bin)));
         }
         Ok(remove(path)?)
     }
@@ -125,9 +126,8 @@ impl Cache {
     }
 
     /// The caller must have the cache to itself. What cannot be removed yet stays for the next run.
-    pub fn sweep(&self) -> Result<()> {
+    pub fn sweep(&self) {
         self.litter().iter().for_each(|path| remove(path).unwrap_or_default());
-        Ok(())
     }
 
     fn presence(&self) -> Result<&File> {
@@ -144,7 +144,7 @@ impl Cache {
     }
 
     /// Does `work` while no other run uses the cache. Without `wait` it gives `None` if one does.
-    pub fn alone<T>(&self, wait: bool, work: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+    pub fn alone<T>(&self, wait: bool, work: impl FnOnce() -> T) -> Result<Option<T>> {
         // Changing a lock's kind lets go of it for a moment. This one keeps others from evicting in that moment.
         let turn = fs_err::File::create(created(self.internal("locks"))?.join("evict"))?.into_file();
         if turn.try_lock().is_err() {
@@ -160,9 +160,9 @@ impl Cache {
             progress::note("waiting for the other runs that use this cache");
             is_alone = presence.lock().is_ok();
         }
-        let result = is_alone.then(work).transpose();
+        let result = is_alone.then(work);
         presence.lock_shared()?;
-        result
+        Ok(result)
     }
 
     pub fn lock(&self, name: &str, what: &str) -> Result<File> {
@@ -173,7 +173,7 @@ impl Cache {
 }
 
 pub fn finish_deleting() {
-    let deletions = std::mem::take(&mut *DELETIONS.lock().unwrap_or_else(PoisonError::into_inner));
+    let deletions = std::mem::take(&mut *DELETIONS.lock());
     deletions.into_iter().for_each(|deletion| drop(deletion.join()));
 }
 
@@ -270,10 +270,9 @@ pub fn refuse_newer(folder: &Path, ours: u32) -> Result<()> {
     let version =
         |part: PathBuf| part.file_name()?.to_str()?.strip_prefix('v')?.parse::<u32>().ok().filter(|_| part.is_dir());
     match children(folder).into_iter().filter_map(version).max().filter(|newest| *newest > ours) {
-        Some(newest) => bail!(
-            Failure::input(format!("{} has format {newest}, and this gfxforge reads format {ours}", folder.display()))
-                .hint("use a newer gfxforge, or another folder")
-        ),
+        Some(newest) => {
+            bail!(Failure::other_format(folder.display(), newest, ours).hint("use a newer gfxforge, or another folder"))
+        }
         None => Ok(()),
     }
 }

@@ -30,7 +30,7 @@ pub fn read(file: &Path) -> Result<Vec<TestResult>> {
     if let Some(newer) =
         serde_json::from_slice::<Versioned>(&bytes).map_err(unreadable)?.format.filter(|&format| format > FORMAT)
     {
-        bail!(Failure::input(format!("{} has format {newer}, which needs a newer gfxforge", file.display())));
+        bail!(Failure::other_format(file.display(), newer, FORMAT).hint("use a newer gfxforge"));
     }
     Ok(serde_json::from_slice::<Report>(&bytes).map_err(unreadable)?.tests)
 }

@@ -80,11 +80,7 @@ pub fn unpack(store: &Store, file: &Path, root: Option<&Path>) -> Result<(Prepar
     let manifest: serde_json::Value =
         serde_json::from_slice(&manifest).map_err(|error| not_a_bundle(error.to_string()))?;
     if manifest["format"] != FORMAT {
-        bail!(Failure::input(format!(
-            "{} has format {}, and this gfxforge reads format {FORMAT}",
-            file.display(),
-            manifest["format"]
-        )));
+        bail!(Failure::other_format(file.display(), &manifest["format"], FORMAT));
     }
     let mut manifest: Manifest = serde_json::from_value(manifest).map_err(|error| not_a_bundle(error.to_string()))?;
     if root.is_none() && !manifest.has_root {

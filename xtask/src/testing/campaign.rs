@@ -9,7 +9,7 @@ use regex::Regex;
 use super::bundle::{self, Contents};
 use super::plan::{Named, Plan};
 use super::result::TestResult;
-use super::runner::Runner;
+use super::runner::{Runner, Wish};
 use super::{Bench, Prepared, Subject, with_known_causes};
 use crate::arch;
 use crate::build::output;
@@ -127,23 +127,10 @@ impl Campaign<'_> {
         work(&Campaign { bench, ready: &ready, toolchain, plans })
     }
 
-    /// `words` is `--runner` as a command, unless it names a preset.
-    pub fn runner(&self, option: Option<&str>, words: Option<Vec<String>>) -> Result<Runner> {
-        let targets: Vec<String> =
-            self.plans.iter().filter_map(|plan| Some(plan.target.as_ref()?.to_string())).collect();
-        match (words, option) {
-            (Some(words), _) => {
-                Runner::through(words, if targets.is_empty() { None } else { self.bench.devices_program()? })
-            }
-            (None, Some(preset)) => Runner::emulator(
-                self.bench.workspace,
-                self.bench.harness,
-                preset,
-                &self.ready.prefix,
-                targets.iter().map(String::as_str),
-            ),
-            (None, None) => Ok(Runner::local()),
-        }
+    pub fn runner(&self, wish: &Wish) -> Result<Runner> {
+        let targets = Vec::from_iter(self.plans.iter().filter_map(|plan| Some(plan.target.as_ref()?.to_string())));
+        let bench = &self.bench;
+        Runner::start(wish, bench.workspace, bench.harness, &self.ready.prefix, &targets, || bench.devices_program())
     }
 
     pub fn run(&self, runner: &Runner, retries: u32) -> Result<Vec<TestResult>> {
@@ -173,7 +160,7 @@ impl Campaign<'_> {
         let runtime = self.ready.built.as_ref().map(|(_, done, _)| {
             let mut tree = output::merge(bench.store(), done.iter().map(|(name, finished)| (name, &finished.digest)))?;
             tree.0.retain(|_, entry| entry.role == Role::Runtime);
-            Ok::<_, anyhow::Error>(tree)
+            anyhow::Ok(tree)
         });
         let mut folders: BTreeSet<_> =
             self.plans.iter().flat_map(|plan| [plan.sources.clone(), plan.build.clone()]).collect();

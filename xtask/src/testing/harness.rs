@@ -58,7 +58,7 @@ impl Bench<'_> {
                 Scope::new(self.workspace, &sources, target.map_or(&[], std::slice::from_ref), &vars, folder);
             scope.fixed = self.names()?;
             scope.fixed.extend(names(folder));
-            Ok::<_, anyhow::Error>((scope.commands(written)?, scope.files))
+            anyhow::Ok((scope.commands(written)?, scope.files))
         };
         let folder = self.folder.join("tools").join(Digest::of_json(&(self.subject.id, in_folder("")?)).short());
         let (commands, files) = in_folder(utf8(&folder)?)?;

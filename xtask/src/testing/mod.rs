@@ -56,7 +56,7 @@ impl Subject {
     /// `content` identifies the root's files, if that is known without looking at them.
     pub fn new(prefix: PathBuf, usage: &Usage, content: Option<Digest>) -> Result<Self> {
         let stamps = || {
-            Ok::<_, anyhow::Error>(Digest::of_json(&BTreeMap::from_iter(
+            anyhow::Ok(Digest::of_json(&BTreeMap::from_iter(
                 store::list_files(&prefix)?.into_iter().map(|path| (path.clone(), Stamp::of(&prefix.join(path)))),
             )))
         };
@@ -162,7 +162,7 @@ impl Bench<'_> {
             harness::load_all(self, plan, target, &mut cases, &task)?;
         }
         for (_, output) in cases.iter_mut().filter_map(|case| case.failure.as_mut()) {
-            *output = plan.with_users_paths(output);
+            *output = plan.with_users_paths(self.workspace, output);
         }
         then(plan.batch(cases, in_order), &task)
     }
@@ -197,8 +197,8 @@ fn feature_word(name: &str, on: bool) -> String {
 /// Whether the same input would fail the same way again, which a lack of time, memory or disk would not.
 fn is_worth_remembering(failure: Option<&(String, String)>) -> bool {
     failure.is_none_or(|(reason, output)| {
-        let is_exhaustion = crate::diagnose::diagnose(output.as_bytes(), None)
-            .is_ok_and(|diagnosis| diagnosis.findings.iter().any(|finding| finding.kind.is_exhaustion()));
+        let is_exhaustion =
+            crate::diagnose::diagnose(output.as_bytes(), None).is_ok_and(|diagnosis| diagnosis.shows_exhaustion());
         !is_exhaustion && !["timed out", "signal 9", "signal 15"].iter().any(|accident| reason.contains(accident))
     })
 }

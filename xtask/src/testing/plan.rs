@@ -23,7 +23,7 @@ use crate::process::Command;
 use crate::resolve::component::Input;
 use crate::resolve::conditions::{Judge, Verdict};
 use crate::resolve::sources::{self, Origin, Source};
-use crate::resolve::substitute::{Files, Scope};
+use crate::resolve::substitute::{Files, SUPPORT_FOLDER, Scope};
 use crate::store::cache::write_atomically;
 use crate::store::checkout::{Checkout, Method};
 use crate::store::tree::Tree;
@@ -190,7 +190,7 @@ impl Plan {
 
         let steps_in = |build: &str| {
             let mut scope = new_scope(&format!("{build}/files"));
-            let source = |place: &str| Ok::<_, anyhow::Error>(patterns::join(utf8(&sources)?, place));
+            let source = |place: &str| anyhow::Ok(patterns::join(utf8(&sources)?, place));
             scope.fixed = bench.names()?;
             scope.fixed.extend([("build".into(), build.to_owned()), ("source".into(), source(&top)?)]);
             for input in &inputs {
@@ -230,18 +230,23 @@ impl Plan {
         commands.flatten().any(|word| word.contains(&*folder.to_string_lossy()))
     }
 
-    /// `text` with the paths of our copies of local sources turned into those of the files that the user edits.
-    pub fn with_users_paths(&self, text: &str) -> String {
-        self.inputs.iter().rev().fold(text.to_owned(), |text, input| match &input.source.origin {
+    /// `text` with the paths of our copies of the user's files turned into those of the files that the user edits.
+    pub fn with_users_paths(&self, workspace: &Workspace, text: &str) -> String {
+        let folders = self.inputs.iter().rev().filter_map(|input| match &input.source.origin {
             Origin::Folder(folder) => {
-                let [copy, original] = [self.sources.join(&input.place), folder.join(&input.source.subdir)]
-                    .map(|folder| folder.join("").display().to_string());
-                // A command line must still be one that works.
-                let translate =
-                    |line: &str| if line.contains(" -o ") { line.to_owned() } else { line.replace(&copy, &original) };
-                text.split_inclusive('\n').map(translate).collect()
+                Some([self.sources.join(&input.place), folder.join(&input.source.subdir)].map(|folder| folder.join("")))
             }
-            _ => text,
+            _ => None,
+        });
+        let files = self.own_files.keys().filter_map(|path| {
+            Some([self.sources.join(path), workspace.own_file(&format!("{SUPPORT_FOLDER}/{path}"))?])
+        });
+        folders.chain(files).fold(text.to_owned(), |text, paths| {
+            let [copy, original] = paths.map(|path| path.display().to_string());
+            // A command line must still be one that works.
+            let translate =
+                |line: &str| if line.contains(" -o ") { line.to_owned() } else { line.replace(&copy, &original) };
+            text.split_inclusive('\n').map(translate).collect()
         })
     }
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use parking_lot::Mutex;
 
 use super::case::{Batch, Capped, Case};
 use super::result::{Level, Outcome, TestResult};
@@ -35,6 +35,36 @@ pub enum Runner {
     Nowhere(&'static str),
 }
 
+/// What `--runner` asks for.
+pub enum Wish {
+    Local,
+    Command(Vec<String>),
+    Emulator(String),
+}
+
+impl Wish {
+    /// Checks that a command can be started at all, which is worth knowing before anything is built.
+    pub fn parse(harness: &Harness, option: Option<&str>) -> Result<Self> {
+        let Some(text) = option else { return Ok(Self::Local) };
+        if harness.emulator.contains_key(text) {
+            return Ok(Self::Emulator(text.to_owned()));
+        }
+        let words = shlex::split(text).filter(|words| !words.is_empty());
+        let mut words =
+            words.ok_or_else(|| Failure::input(format!("`--runner {text}` is empty or has an open quote")))?;
+        let program = if words[0].contains('/') {
+            std::path::absolute(&words[0]).ok().filter(|path| path.is_file())
+        } else {
+            process::find_program(&words[0])
+        };
+        let Some(program) = program else {
+            bail!(Failure::surroundings(format!("the runner `{}` was not found, so no test was run", words[0])));
+        };
+        words[0] = program.display().to_string();
+        Ok(Self::Command(words))
+    }
+}
+
 /// Where one test runs.
 #[derive(Clone, Copy)]
 enum Seat<'a> {
@@ -45,7 +75,23 @@ enum Seat<'a> {
 }
 
 impl Runner {
-    pub fn local() -> Self {
+    /// For tests of `targets` on the root at `prefix`. `devices` gives the program that lists a command's GPUs.
+    pub fn start(
+        wish: &Wish,
+        workspace: &Workspace,
+        harness: &Harness,
+        prefix: &Path,
+        targets: &[String],
+        devices: impl FnOnce() -> Result<Option<Case>>,
+    ) -> Result<Self> {
+        match wish {
+            Wish::Local => Ok(Self::local()),
+            Wish::Command(words) => Self::through(words.clone(), if targets.is_empty() { None } else { devices()? }),
+            Wish::Emulator(name) => Self::emulator(workspace, harness, name, prefix, targets),
+        }
+    }
+
+    fn local() -> Self {
         let pretended =
             std::env::var("HSA_OVERRIDE_GFX_VERSION").ok().and_then(|text| match version::numbers(&text)[..] {
                 [major, minor, stepping] => Some(arch::processor_name(major, minor, stepping)),
@@ -70,25 +116,8 @@ impl Runner {
         Self::Local(gpus)
     }
 
-    /// Checks that the command can be started at all, which is worth knowing before anything is built.
-    pub fn parse_command(text: &str) -> Result<Vec<String>> {
-        let words = shlex::split(text).filter(|words| !words.is_empty());
-        let mut words =
-            words.ok_or_else(|| Failure::input(format!("`--runner {text}` is empty or has an open quote")))?;
-        let program = if words[0].contains('/') {
-            std::path::absolute(&words[0]).ok().filter(|path| path.is_file())
-        } else {
-            process::find_program(&words[0])
-        };
-        let Some(program) = program else {
-            bail!(Failure::surroundings(format!("the runner `{}` was not found, so no test was run", words[0])));
-        };
-        words[0] = program.display().to_string();
-        Ok(words)
-    }
-
     /// Tries the runner, and asks through it which GPUs the tests would get.
-    pub fn through(words: Vec<String>, devices: Option<Case>) -> Result<Self> {
+    fn through(words: Vec<String>, devices: Option<Case>) -> Result<Self> {
         let _task = Task::start("runner", "asking for its GPUs");
         let trial = Case { command: vec!["true".into()], folder: "/".into(), timeout: 60.0, ..Case::default() };
         let mut result = TestResult::default();
@@ -106,18 +135,18 @@ impl Runner {
     }
 
     /// The preset `name`, for those of `targets` that the root at `prefix` has a model of.
-    pub fn emulator<'a>(
+    fn emulator(
         workspace: &Workspace,
         harness: &Harness,
         name: &str,
         prefix: &Path,
-        targets: impl Iterator<Item = &'a str>,
+        targets: &[String],
     ) -> Result<Self> {
         let (preset, mut commands, mut absent) = (&harness.emulator[name], BTreeMap::new(), Vec::new());
         let (sources, vars) = Default::default();
         let mut files = store::list_files(prefix)?;
         files.sort();
-        for processor in targets.map(|target| Target::reported(target).processor) {
+        for processor in targets.iter().map(|target| Target::reported(target).processor) {
             let targets = [Target::reported(&processor)];
             let mut scope = Scope::new(workspace, &sources, &targets, &vars, "");
             let patterns = preset.needs.chunks(1).map(|pattern| scope.patterns(pattern)).collect::<Result<Vec<_>>>()?;
@@ -179,8 +208,7 @@ impl Runner {
         let free = Mutex::new(seats.clone().unwrap_or_default());
         let failed = Mutex::new(Vec::new());
         let run_one = |case: &Case| {
-            let failed_fixture =
-                case.fixtures.iter().find(|name| failed.lock().unwrap_or_else(PoisonError::into_inner).contains(*name));
+            let failed_fixture = case.fixtures.iter().find(|name| failed.lock().contains(*name));
             let mut result = TestResult {
                 suite: batch.suite.clone(),
                 name: case.name.clone(),
@@ -200,22 +228,15 @@ impl Runner {
                     result.skip(reason);
                 }
                 (None, Ok(_)) => {
-                    let seat = free
-                        .lock()
-                        .unwrap_or_else(PoisonError::into_inner)
-                        .pop()
-                        .expect("there is a seat for each thread");
+                    let seat = free.lock().pop().expect("there is a seat for each thread");
                     let ran = with_retries(retries, &mut result, |result| {
                         execute(case, &batch.env, &harness.inherit, seat, result).map(drop)
                     });
-                    free.lock().unwrap_or_else(PoisonError::into_inner).push(seat);
+                    free.lock().push(seat);
                     ran?;
                 }
             }
-            failed
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .extend((result.outcome == Outcome::Fail && batch.in_order).then(|| case.name.clone()));
+            failed.lock().extend((result.outcome == Outcome::Fail && batch.in_order).then(|| case.name.clone()));
             Ok(result)
         };
         task.map(&batch.cases, at_once, run_one).into_iter().collect()

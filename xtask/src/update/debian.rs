@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use super::pin_file::PinFile;
 use crate::error::Failure;
-use crate::fetch::Fetcher;
+use crate::fetch::{Fetcher, unless_unreachable};
 use crate::load::profile::{Base, DebianPackage};
 use crate::process::{Command, find_program};
 use crate::store::cache;
@@ -70,7 +70,7 @@ fn solve(fetcher: &Fetcher, base: &Base) -> Result<Vec<DebianPackage>> {
     ])
     .args(places.map(|(setting, name)| format!("-oDir::{setting}={}", scratch.path().join(name).display())))
     .env(std::env::vars_os());
-    fetcher.unless_unreachable("Debian's index", apt.clone().args(["update", "--error-on=any"]).read())?;
+    unless_unreachable("Debian's index", apt.clone().args(["update", "--error-on=any"]).read())?;
     let listed = apt
         .args(["install", "--print-uris", "--no-install-recommends"])
         .args(base.specs.iter().map(|name| name.as_str()))

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::pin_file::PinFile;
-use crate::fetch::{Fetcher, conda};
+use crate::fetch::{Fetcher, conda, unless_unreachable};
 use crate::load::toolchain::{CondaPackage, Host};
 
 pub fn solve_again(fetcher: &Fetcher, host: &Host, file: &mut PinFile) -> Result<()> {
-    let (packages, _) = fetcher.unless_unreachable("conda-forge's index", conda::solve(fetcher, &host.specs))?;
+    let (packages, _) = unless_unreachable("conda-forge's index", conda::solve(fetcher, &host.specs))?;
     let files = |packages: &[CondaPackage]| {
         BTreeMap::from_iter(packages.iter().map(|package| (package.name().to_owned(), package.file_name().to_owned())))
     };

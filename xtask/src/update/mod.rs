@@ -14,7 +14,7 @@ use self::pin_file::{PinFile, replace_version, rewrite};
 use crate::error::Failure;
 use crate::fetch::download::Meter;
 use crate::fetch::repository::Repository;
-use crate::fetch::{Fetcher, PARALLEL_DOWNLOADS};
+use crate::fetch::{Fetcher, PARALLEL_DOWNLOADS, report_missing, unless_unreachable};
 use crate::load::toolchain::{self, Location, Toolchain};
 use crate::load::workspace::{self, Workspace};
 use crate::resolve::sources::{self, Archive, Commit, Origin, Source};
@@ -94,7 +94,7 @@ impl<'a> Update<'a> {
                 Some(date) => Repository::history(self.fetcher, &url)?.as_of(revision, date),
                 None => crate::fetch::repository::find_revision(self.fetcher, &url, revision),
             };
-            let hash = self.fetcher.unless_unreachable(name, found)?;
+            let hash = unless_unreachable(name, found)?;
             return self.set_commit(name, &hash);
         }
         if source.url.is_none() || source.debian.is_some() {
@@ -224,7 +224,7 @@ impl<'a> Update<'a> {
                     Err(error) => failures.push((name, error)),
                 }
             }
-            self.fetcher.report_missing(failures)?;
+            report_missing(failures)?;
         }
         self.current()
     }

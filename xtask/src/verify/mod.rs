@@ -53,7 +53,6 @@ pub fn rebuild(
     done: &Done,
     mode: Rebuild,
 ) -> Result<BTreeMap<String, Rebuilt>> {
-    builder.prepare(components)?;
     let (first, scratch) = (&session.store().cache, session.store().cache.scratch_folder()?);
     let second = cache::Cache::at(&cache::created(scratch.path().join("another caché"))?)?;
     let mut links = Vec::from_iter(SHARED.map(|name| (first.internal(name), second.internal(name))));
@@ -96,7 +95,8 @@ pub fn serve(builder: &Builder, order: &RebuildOrder) -> Result<BTreeMap<String,
     );
     builder.prepare(&components)?;
     let rebuild = |component: &&Component| {
-        let Some(record) = builder.make(component, &order.outputs[&component.name], || false)? else {
+        let outputs = &order.outputs[&component.name];
+        let Some(record) = builder.make(component, builder.manifest(component, outputs)?, outputs, || false)? else {
             unreachable!("nothing calls it off")
         };
         Ok((component.name.clone(), Rebuilt { digest: record.digest, sandboxed: record.provenance.sandboxed }))

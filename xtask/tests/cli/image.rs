@@ -155,10 +155,13 @@ fn a_change_to_one_component_changes_its_layer_and_the_description() {
         .filter(|layer| !before["layers"].as_array().unwrap().contains(layer));
     assert_eq!(Vec::from_iter(changed.map(|layer| &layer["name"])), ["top", "description"]);
 
-    let stacked = image(&lab, &["--base", "image.tar", "--output", "stacked.tar"]);
-    let (config, _) = open(&lab, "stacked.tar");
+    // The budget must not take the base's files while the toolchain builds.
+    lab.replace("recipes/top.toml", "echo 2", "echo 3");
+    let stacked = image(&lab, &["--base", "image.tar", "--output", "stacked.tar", "--budget", "1kB"]);
+    let (config, files) = open(&lab, "stacked.tar");
+    assert!(files.contains_key("opt/rocm/.wh..wh..opq"));
     assert_eq!(config["config"]["Labels"]["org.opencontainers.image.base.digest"], after["digest"]);
-    assert_eq!((stacked["layers"].as_array().unwrap().len(), config["history"].as_array().unwrap().len()), (9, 9));
+    assert_eq!((stacked["layers"].as_array().unwrap().len(), config["history"].as_array().unwrap().len()), (10, 10));
 }
 
 #[test]
@@ -188,6 +191,6 @@ fn mistakes_show_before_anything_is_built_or_written() {
         drop(lab.run(&[arguments, &["--offline"]].concat()).fails(2, &[complaint]));
     }
     assert!(!lab.path("cache/roots").exists());
-    drop(lab.run(&["image", "--output", "a.tar", "--size-limit", "10kB"]).fails(1, &["over the limit of 10.0 kB"]));
+    drop(lab.run(&["image", "--output", "a.tar", "--size-limit", "10kB"]).fails(1, &["over the limit of 10.00 kB"]));
     assert!(!lab.path("a.tar").exists());
 }

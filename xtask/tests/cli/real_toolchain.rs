@@ -104,3 +104,23 @@ fn a_compiler_crash_leaves_a_reproducer_and_the_command_that_repeats_it() {
     repeat.args(["-c", finding["reproducer"]["command"].as_str().unwrap()]);
     crate::lab::assert_has(&Run::of(repeat).stderr, &["Cannot select"]);
 }
+
+#[test]
+#[ignore = "downloads and configures LLVM"]
+fn llvms_checks_have_the_same_answers_in_batches_as_one_by_one() {
+    let lab = Lab::new();
+    let configure = || {
+        let show =
+            "grep -c 'Looking for' CMakeFiles/CMakeConfigureLog.yaml; grep -v ^// CMakeCache.txt; cat build.ninja";
+        let mut command = lab.command(&["shell", "llvm", "--toolchain", "debian-13", "--", "sh", "-ec", show]);
+        command.env_remove("XDG_CONFIG_HOME");
+        let output = Run::of(command).ok().stdout;
+        let (asked, configuration) = output.split_once('\n').unwrap();
+        (asked.parse::<u32>().unwrap(), configuration.to_owned())
+    };
+    let (asked_beside_batches, batched) = configure();
+    lab.write("recipes/files/llvm/checks.cmake", "");
+    let (asked_alone, one_by_one) = configure();
+    assert!(asked_beside_batches * 3 < asked_alone, "{asked_beside_batches} and {asked_alone}");
+    assert_eq!(batched.lines().zip(one_by_one.lines()).find(|(left, right)| left != right), None);
+}

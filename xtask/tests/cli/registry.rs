@@ -110,7 +110,7 @@ fn sent(report: &Value) -> Vec<&str> {
 }
 
 #[test]
-#[ignore = "needs docker-registry and skopeo"]
+#[ignore = "needs docker-registry, skopeo and umoci"]
 fn a_push_sends_only_the_layers_that_changed_and_any_image_serves_as_a_base() {
     let (lab, registry) = (lab_with_profile(), Registry::start(&[]));
     let name = format!("{}/team/rocm:1", registry.address);
@@ -135,7 +135,7 @@ fn a_push_sends_only_the_layers_that_changed_and_any_image_serves_as_a_base() {
     lab.tool(&[&copy[..], &["docker-archive:docker.tar:a:b"]].concat());
     lab.tool(&[&copy[..], &["oci:layout:b"]].concat());
     for base in [&format!("http://{docker}"), "docker.tar", "layout"] {
-        assert_eq!(image(&lab, &["--base", base, "--output", "stacked.tar"])["layers"].as_array().unwrap().len(), 9);
+        assert_eq!(image(&lab, &["--base", base, "--output", "stacked.tar"])["layers"].as_array().unwrap().len(), 10);
         lab.tool(&["skopeo", "--insecure-policy", "copy", "docker-archive:stacked.tar", "dir:copied"]);
         lab.tool(&["skopeo", "--insecure-policy", "copy", "oci-archive:stacked.tar", "dir:copied"]);
     }
@@ -144,6 +144,13 @@ fn a_push_sends_only_the_layers_that_changed_and_any_image_serves_as_a_base() {
     image(&lab, &["--base", &format!("http://{docker}"), "--output", "stacked.tar"]);
     assert_has(&lab.tool(&["skopeo", "inspect", "oci-archive:stacked.tar"]), &[digest.trim(), &docker]);
     image(&lab, &["--base", &format!("http://{docker}@{}", digest.trim()), "--output", "stacked.tar", "--offline"]);
+
+    lab.replace("recipes/top.toml", "> top", "> renamed");
+    image(&lab, &["--base", "layout", "--output", "stacked.tar"]);
+    lab.tool(&["skopeo", "--insecure-policy", "copy", "oci-archive:stacked.tar", "oci:stacked:b"]);
+    lab.tool(&["umoci", "unpack", "--rootless", "--image", "stacked:b", "bundle"]);
+    let has = |name: &str| lab.path("bundle/rootfs/opt/rocm").join(name).exists();
+    assert!(has("renamed") && !has("top"), "nothing of the base's own ROCm is left");
 }
 
 #[test]

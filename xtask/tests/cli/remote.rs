@@ -27,6 +27,10 @@ pub fn pull(lab: &Lab, remote: &str) -> Built {
     Built(Run::of(command).ok().json())
 }
 
+fn blob(lab: &Lab, descriptor: &Value) -> Vec<u8> {
+    std::fs::read(lab.path(&format!("team/v1/blobs/{}", &descriptor["digest"].as_str().unwrap()[7..]))).unwrap()
+}
+
 fn pushes(report: &Value) -> Vec<&str> {
     report["components"].as_array().unwrap().iter().map(|entry| entry["outcome"].as_str().unwrap()).collect()
 }
@@ -51,6 +55,25 @@ fn an_empty_cache_pulls_all_and_fetches_no_source_and_no_tool() {
     lab.write("gfxforge.toml", "toolchain = 't'\nremote = 'team'");
     lab.run(&["cache", "pull", "--cache", "third", "--only", "middle"]).prints(&["middle  pulled"]);
     assert_eq!(lab.build(&["--cache", "third"]).outcomes(), ["cached", "cached", "pulled"]);
+}
+
+#[test]
+fn each_entry_has_the_configuration_that_the_image_specification_asks_for() {
+    let lab = stack();
+    lab.append("recipes/top.toml", "[[check]]\nname = 'runs'\nrun = [['tool']]");
+    drop(lab.build(&["--remote", "team", "--push"]));
+    let tags = lab.files("team/v1/tags");
+    assert_eq!(tags.len(), 4);
+    for tag in tags {
+        let manifest: Value = serde_json::from_slice(&std::fs::read(tag).unwrap()).unwrap();
+        let config: Value = serde_json::from_slice(&blob(&lab, &manifest["config"])).unwrap();
+        let contents = manifest["layers"].as_array().unwrap().iter().map(|layer| {
+            let (bytes, is_packed) = (blob(&lab, layer), layer["mediaType"].as_str().unwrap().ends_with("+zstd"));
+            format!("sha256:{}", sha256(&if is_packed { zstd::decode_all(&bytes[..]).unwrap() } else { bytes }))
+        });
+        assert_eq!(config["rootfs"], json!({"type": "layers", "diff_ids": Vec::from_iter(contents)}));
+        assert_eq!([&config["os"], &config["architecture"]], ["linux", "amd64"]);
+    }
 }
 
 #[test]
@@ -120,12 +143,9 @@ fn any_damaged_file_of_a_remote_gives_a_warning_and_a_local_build_which_a_push_m
 fn forge(lab: &Lab, change: impl Fn(&mut Value, &mut Value)) {
     let tag = lab.files("team/v1/tags").remove(0);
     let mut manifest: Value = serde_json::from_slice(&std::fs::read(&tag).unwrap()).unwrap();
-    let blob = |descriptor: &Value| {
-        std::fs::read(lab.path(&format!("team/v1/blobs/{}", &descriptor["digest"].as_str().unwrap()[7..]))).unwrap()
-    };
-    let mut listing: Value = serde_json::from_slice(&blob(&manifest["config"])).unwrap();
+    let mut listing: Value = serde_json::from_slice(&blob(lab, &manifest["config"])).unwrap();
     let mut tree: Value =
-        serde_json::from_slice(&zstd::decode_all(&blob(&manifest["layers"][0])[..]).unwrap()).unwrap();
+        serde_json::from_slice(&zstd::decode_all(&blob(lab, &manifest["layers"][0])[..]).unwrap()).unwrap();
     change(&mut listing, &mut tree);
     tree.as_object_mut().unwrap().sort_keys();
     listing["record"]["digest"] = json!(sha256(tree.to_string().as_bytes()));

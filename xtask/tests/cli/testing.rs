@@ -242,7 +242,7 @@ fn a_baseline_sorts_results_and_only_new_failures_and_missing_tests_fail() {
     drop(test(&lab, &["--baseline", "baseline.json", "--filter", "fixed|missing"]).exits(1));
 
     for (text, complaint) in [
-        ("{\"format\": 2}", "needs a newer gfxforge"),
+        ("{\"format\": 2}", "has format 2, and this gfxforge reads format 1"),
         ("{\"error\": {}}", "missing field `tests`"),
         ("3 passed", "is not a baseline"),
     ] {
@@ -547,4 +547,14 @@ fn a_fixtures_own_fixture_runs_and_variables_are_unset_and_reset_as_ctest_does()
     lab.write("recipes/files/nested/CMakeLists.txt", project("NONE", body));
     let run = lab.run(&["test", "--json", "--arch", "gfx1102", "--suite", "nested", "--filter", "wanted"]).ok();
     assert_eq!(lines(&run).iter().filter(|line| line.contains(" pass ")).count(), 3, "{}", run.stdout);
+}
+
+#[test]
+fn an_error_in_a_suites_own_files_names_the_file_that_the_user_edits() {
+    let lab = lab_with(&[]);
+    let rule = "[[program]]\nfiles = ['*.hip']\nbuild = [['compile', 'gfx1102', '${program}', '${output}']]";
+    lab.write("recipes/suites/own.toml", format!("kind = 'programs'\nfiles = 'own'\n{rule}"));
+    lab.write("recipes/files/own/a.hip", BROKEN);
+    let place = format!("{}:1:", lab.path("recipes/files/own/a.hip").display());
+    assert_has(&lab.run(&["test", "--arch", "gfx1102", "--suite", "own"]).exits(1).stdout, &[&place]);
 }
