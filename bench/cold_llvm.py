@@ -89,7 +89,7 @@ def untuned(setup: Setup) -> None:
     gfxforge, cache, folder = setup
     recipe = folder / "untuned/recipes/llvm.toml"
     recipe.parent.mkdir(parents=True, exist_ok=True)
-    recipe.write_text(re.sub(r"(?s)\[\[(precompile|unity)\]\].*?\n\n", "", run(gfxforge, "show", "llvm", "--recipe")))
+    recipe.write_text(re.sub(r"(?s)\[\[(precompile|unity)\]\].*?\n\n", "", run(gfxforge, "show", "--file", "recipes/llvm.toml")))
     options = ["--workspace", str(folder / "untuned"), "--cache", str(cache), "--no-sandbox", *(f"-Dllvm:{timer}" for timer in TIMERS)]
     inside = f"import sys; sys.path[0] = {str(Path(__file__).resolve().parent)!r}; from cold_llvm import *; sample_tree(Path(), 'distribution', None)"
     print(run(gfxforge, "shell", "llvm", *DEBIAN, *options, "--", "python3", "-c", inside), end="")

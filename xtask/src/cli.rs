@@ -59,7 +59,7 @@ pub enum Verb {
     #[command(after_help = examples!("gfxforge list", "gfxforge list --feed therock --arch gfx1102"))]
     List(commands::list::Options),
     /// Show what a choice of toolchain resolves to
-    #[command(after_help = examples!("gfxforge show --rocm 7.0 --arch gfx1102", "gfxforge show --rocm 7.0 --arch gfx1102 --key"))]
+    #[command(after_help = examples!("gfxforge show --rocm 7.0 --arch gfx1102", "gfxforge show --rocm 7.0 --arch gfx1102 --key", "gfxforge show --file recipes/comgr.toml"))]
     Show(commands::show::Options),
     /// Say why a component would be rebuilt
     #[command(after_help = examples!("gfxforge why comgr --rocm 7.0 --arch gfx1102"))]

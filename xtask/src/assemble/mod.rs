@@ -108,11 +108,11 @@ pub fn assemble(store: &Store, done: &Done, usage: &Usage, prefix: &Path) -> Res
                     prefix.display(),
                     progress::some_of(&in_the_way)
                 ))
-                .hint("move or delete those files, or choose another `--prefix`; every component is built and stored")
+                .hint("every component is built and stored; move or delete those files, or give `build` another `--prefix`")
             );
         }
         cache::remove(&state.join("digest.json"))?;
-        checkout.update(store, &tree, &drift.missing, Method::Copy)?;
+        checkout.update(store, &tree, &drift.missing, Method::CheckedCopy)?;
         write_json(&state.join("digest.json"), &root.digest)?;
     }
     if !drift.edited.is_empty() {

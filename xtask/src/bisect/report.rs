@@ -172,7 +172,7 @@ impl Report {
         text += &Vec::from_iter(self.findings.iter().chain(&self.nightlies).map(Finding::render)).join("\n");
         let (test, symptom) = self.quarry.symptom();
         text += &format!(
-            "\nThe failure{}: {}\n{}",
+            "\nThe failure{} at the bad end: {}\n{}",
             if test.is_empty() { String::new() } else { format!(" of {}", code(test)) },
             code(&symptom.summary),
             block(&symptom.details)

@@ -101,6 +101,11 @@ impl<'a> Job<'a> {
                 );
             }
         }
+        let root = site.localize(layout::ROOT);
+        log.translate(
+            &format!("{}{root}", site.localize(layout::DEST)),
+            &format!("{}/dest{root}", site.home.display()),
+        );
         log.translate(&site.localize(layout::WORK), store::utf8(&site.home)?);
         log.translate(&site.localize(layout::HOST), store::utf8(&builder.fetcher.host_folder(&builder.resolved.host))?);
         let task = Task::start(&component.name, "preparing");
@@ -138,7 +143,12 @@ impl<'a> Job<'a> {
         let failing = self.steps.expect.compiles.iter().filter(|probe| !compiling.contains(*probe));
         output::report(&failing.map(|probe| format!("the probe {probe} does not compile")).collect::<Vec<_>>())?;
 
-        let mut patched = patch::apply_all(self.builder.fetcher, component, Probes::Answered(&compiling))?;
+        let apply = if purpose == Purpose::ByHand { patch::try_all } else { patch::apply_all };
+        let mut patched = apply(self.builder.fetcher, component, Probes::Answered(&compiling))?;
+        patched
+            .conflicts
+            .iter()
+            .for_each(|(_, conflict)| progress::warn(format!("{conflict}\nThe tree goes without that patch.")));
         self.licenses = output::licenses(&component.name, &patched.sources, &self.steps.output);
         let mut sources = Tree::default();
         for input in &component.inputs {

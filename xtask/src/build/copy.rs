@@ -9,13 +9,21 @@ use super::component::Built;
 use super::patch::{self, Probes};
 use super::{Builder, output};
 use crate::digest::Digest;
+use crate::load::recipe::Recipe;
 use crate::resolve::component::Component;
 use crate::store::Provenance;
 use crate::store::tree::Tree;
-use crate::{layout, patterns};
+use crate::{layout, patterns, progress};
 
 pub fn copy(builder: &Builder, component: &Component, outputs: &BTreeMap<String, Digest>) -> Result<Built> {
     let (store, steps) = (builder.store(), component.plain_steps());
+    let Recipe { subdir, commands, .. } = &component.recipe;
+    if subdir.is_some() || !commands.before.is_empty() || !commands.after.is_empty() {
+        progress::warn(format!(
+            "`{}` only copies files, so its `subdir` and `[commands]` have no effect",
+            component.name
+        ));
+    }
     let mut patched = patch::apply_all(builder.fetcher, component, Probes::Answered(&BTreeSet::new()))?;
     let licenses = output::licenses(&component.name, &patched.sources, &steps.output);
     let mut files = Tree::default();

@@ -36,27 +36,30 @@ impl Log {
         })
     }
 
-    /// Earlier translations win over later ones.
+    /// Earlier translations win over later ones that start at the same place.
     pub fn translate(&mut self, inside: &str, outside: &str) {
         self.translations.push((Finder::new(inside).into_owned(), outside.to_owned()));
     }
 
     pub fn translated(&self, text: &[u8]) -> Vec<u8> {
-        let apply = |text: Vec<u8>, (inside, outside): &(Finder, String)| {
-            let (mut result, mut copied) = (Vec::new(), 0);
-            for start in inside.find_iter(&text) {
-                let end = start + inside.needle().len();
-                // `src/hip` is not the start of `src/hipcc`.
-                if text.get(end).is_none_or(|next| !next.is_ascii_alphanumeric() && !b"-_.+".contains(next)) {
-                    result.extend_from_slice(&text[copied..start]);
-                    result.extend_from_slice(outside.as_bytes());
-                    copied = end;
-                }
+        let mut found = Vec::new();
+        for (inside, outside) in &self.translations {
+            let places = inside.find_iter(text).map(|start| start..start + inside.needle().len());
+            // `src/hip` is not the start of `src/hipcc`.
+            let is_whole =
+                |end: usize| text.get(end).is_none_or(|next| !next.is_ascii_alphanumeric() && !b"-_.+".contains(next));
+            found.extend(places.filter(|place| is_whole(place.end)).map(|place| (place, outside)));
+        }
+        found.sort_by_key(|(place, _)| place.start);
+        let (mut result, mut copied) = (Vec::new(), 0);
+        for (place, outside) in found {
+            if place.start >= copied {
+                result.extend([&text[copied..place.start], outside.as_bytes()].concat());
+                copied = place.end;
             }
-            result.extend_from_slice(&text[copied..]);
-            result
-        };
-        self.translations.iter().fold(text.to_vec(), apply)
+        }
+        result.extend_from_slice(&text[copied..]);
+        result
     }
 
     pub fn remark(&mut self, text: &str) -> Result<()> {

@@ -59,7 +59,9 @@ pub enum Probes<'a> {
 pub fn apply_all(fetcher: &Fetcher, component: &Component, probes: Probes) -> Result<Patched> {
     let patched = try_all(fetcher, component, probes)?;
     if let Some((_, conflict)) = patched.conflicts.first() {
-        let hint = format!("write it again for this pin, or give it a condition in the recipe of `{}`", component.name);
+        let name = &component.name;
+        let hint =
+            format!("write it again in `gfxforge shell {name}`, or give it a condition in the recipe of `{name}`");
         bail!(Failure::failed(conflict).hint(hint));
     }
     Ok(patched)

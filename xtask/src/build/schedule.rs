@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::component::Job;
 use super::sandbox::Sandbox;
-use super::{Builder, Done, Finished, Outcome, copy, sharing};
+use super::{Builder, Done, Finished, Outcome, copy, output, sharing};
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::load::recipe::Kind;
@@ -142,6 +142,12 @@ impl Builder<'_> {
             Some(job) => job.build()?,
             None => copy::copy(self, component, outputs)?,
         };
+        if built.output.0.keys().all(|path| output::is_license(path)) {
+            progress::warn(format!(
+                "`{}` has no output: it installs nothing, or `[output]` keeps nothing",
+                component.name
+            ));
+        }
         let seconds = started.elapsed().as_secs_f64();
         let manifest = if built.provenance.incremental { manifest.of_reused_tree() } else { manifest };
         let record = Record {

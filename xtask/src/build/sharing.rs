@@ -26,6 +26,12 @@ pub struct Sharing<'a> {
     pub launcher: Option<&'a Launcher>,
 }
 
+impl Sharing<'_> {
+    fn is_only_reading(&self) -> bool {
+        !self.pushes && self.launcher.is_none()
+    }
+}
+
 /// Asks a job to build one component, and to push it.
 #[derive(Serialize, Deserialize)]
 pub struct BuildOrder {
@@ -89,6 +95,9 @@ impl Builder<'_> {
                     Some(record) => drop(digests.insert(component.name.clone(), record.digest)),
                     None => asked.push((&component.name, manifest.key())),
                 }
+            }
+            if !asked.is_empty() && self.sharing.is_only_reading() {
+                remote.expect_to_exist();
             }
             let answers =
                 parallel::map(&asked, PARALLEL_DOWNLOADS, |(name, key)| Some((*name, remote.offer(name, *key)?)));

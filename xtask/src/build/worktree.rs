@@ -116,6 +116,10 @@ impl<'a> WorkTree<'a> {
         Ok(self.state()?.incremental)
     }
 
+    pub fn was_entered(&self) -> bool {
+        self.state().is_ok_and(|state| state.entered)
+    }
+
     pub fn set_configured(&self) -> Result<()> {
         write_json(&self.state_file(), &State { configured: true, ..self.state()? })
     }

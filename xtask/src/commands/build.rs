@@ -10,7 +10,8 @@ use super::Answer;
 use crate::assemble::{self, ACTIVATION_SCRIPT};
 use crate::build::targets::{self, Targets};
 use crate::build::timings::Timeline;
-use crate::build::{Builder, Finished, Outcome, patch};
+use crate::build::worktree::WorkTree;
+use crate::build::{Builder, Done, Finished, Outcome, patch};
 use crate::error::Failure;
 use crate::load::recipe::Kind;
 use crate::options::Choice;
@@ -72,6 +73,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         return rehearse(&builder, prefix);
     }
     let (done, root) = session.realize(&chosen, &usage, prefix)?;
+    warn_of_unused_edits(&builder, &done)?;
     let components = builder.in_order(&done);
     let mut text = progress::table(&components.iter().map(|finished| summary_row(finished)).collect::<Vec<_>>());
     if !usage.checks.is_empty() {
@@ -115,6 +117,20 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         "checked-elsewhere": root.was_checked_elsewhere, "push": pushed.map(|pushed| pushed.json),
     });
     Ok(Answer::new(text, json))
+}
+
+/// A component that is built says this itself, as it saves the edits.
+fn warn_of_unused_edits(builder: &Builder, done: &Done) -> Result<()> {
+    for component in builder.resolved.components.iter().filter(|component| !done[&component.name].is_new) {
+        let Some(folder) = builder.kept_tree(component) else { continue };
+        let (tree, name) = (WorkTree::at(builder.store(), &folder), &component.name);
+        if tree.was_entered() && !tree.edits(&component.inputs)?.is_empty() {
+            progress::warn(format!(
+                "edits in the build tree of {name} are not part of this build; `gfxforge patch {name}` makes a patch of them"
+            ));
+        }
+    }
+    Ok(())
 }
 
 pub fn summary_row(finished: &Finished) -> Vec<String> {

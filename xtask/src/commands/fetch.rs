@@ -5,6 +5,8 @@ use serde_json::json;
 
 use super::Answer;
 use crate::build::patch;
+use crate::image::base;
+use crate::load::profile::Profile;
 use crate::load::recipe::Kind;
 use crate::load::suite::Harness;
 use crate::options::Choice;
@@ -19,12 +21,16 @@ pub struct Options {
     /// Fetch for this suite too, or for `all` [default: the toolchain's]
     #[arg(long, value_name = "NAME|FILE", value_delimiter = ',', conflicts_with = "only")]
     suite: Vec<String>,
+    /// Fetch the base of this image profile too
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    profile: Vec<String>,
     #[command(flatten)]
     choice: Choice,
 }
 
 pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let (workspace, toolchain) = (&session.workspace, session.toolchain(&options.choice)?);
+    let profiles = options.profile.iter().map(|name| Profile::load(workspace, name)).collect::<Result<Vec<_>>>()?;
     let wants_suites = options.only.is_empty() && !(options.suite.is_empty() && toolchain.suites.is_empty());
     let suites = if wants_suites {
         campaign::select(session, &Harness::load(workspace)?, &toolchain, &options.suite, false)?
@@ -46,6 +52,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     if !suites.is_empty() || components.iter().any(|component| component.kind != Kind::Copy) {
         fetcher.download(fetcher.missing_packages(&resolved.host.packages))?;
     }
+    profiles.iter().try_for_each(|profile| base::download(fetcher, &profile.base))?;
     let sources: std::collections::BTreeSet<&String> = needs.iter().map(|need| &need.source.name).collect();
     let cache = &session.store().cache.root;
     let text = format!(

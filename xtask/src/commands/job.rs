@@ -30,6 +30,7 @@ pub fn run(session: &Session, kind: Kind) -> Result<Answer> {
 fn build(session: &Session, order: BuildOrder) -> Result<()> {
     let mut chosen = Chosen::of_order(order.brief.resolve(&session.workspace)?, order.label);
     chosen.resolved.narrow_to(std::slice::from_ref(&order.component))?;
+    chosen.pushes = true;
     let builder = Builder { starts_clean: true, ..session.builder(&chosen) };
     let done = builder.build(|_| true)?;
     if done[&order.component].key != order.key {

@@ -76,7 +76,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     if file.exists() {
         bail!(
             Failure::input(format!("{} already exists", file.display()))
-                .hint("the tree already has its changes, so give the new edits a new name")
+                .hint("choose another name; if the recipe applies that patch, the edits are on top of it")
         );
     }
     write_atomically(&file, &patch)?;
@@ -87,7 +87,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         let recipe = format!("recipes/{}.toml", chosen.resolved.toolchain.recipe_of(&name.as_str().into()));
         if session.workspace.own_file(&recipe).is_none() {
             text += &format!(
-                "\nA {recipe} in the workspace replaces all of the built-in one, so start from a copy of that.\n"
+                "\nA {recipe} in the workspace replaces all of the built-in one, so start from `gfxforge show --file {recipe}`.\n"
             );
         }
     }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::Answer;
 use crate::build::component::Job;
-use crate::build::outputs_for;
+use crate::build::{outputs_for, patch};
 use crate::error::Failure;
 use crate::load::recipe::Kind;
 use crate::options::Choice;
@@ -29,7 +29,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     if component.kind == Kind::Copy {
         bail!(Failure::input(format!("`{name}` only copies files here, so it has no build environment")));
     }
-    builder.prepare(&[component])?;
+    session.fetcher.prepare(&patch::needs(component)?)?;
     let done = builder.build(|other| other.name != *name)?;
     let workshop = builder.workshop()?;
     let _token = workshop.jobs.acquire()?;

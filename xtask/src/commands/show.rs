@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 use super::Answer;
 use crate::build::Finished;
 use crate::digest::Digest;
-use crate::load::recipe::Recipe;
 use crate::options::Choice;
 use crate::resolve::component::Component;
 use crate::resolve::patches::Patch;
@@ -22,18 +21,17 @@ pub struct Options {
     /// Print only a key for CI caches, which changes exactly when something would be rebuilt
     #[arg(long)]
     key: bool,
-    /// Print the component's recipe as it is written, to start your own from
-    #[arg(long, requires = "component", conflicts_with = "key")]
-    recipe: bool,
+    /// Print a recipe, toolchain or other data file as it is written, to start your own from
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["component", "key"])]
+    file: Option<String>,
     #[command(flatten)]
     choice: Choice,
 }
 
 pub fn run(session: &Session, options: &Options) -> Result<Answer> {
-    if let Some(name) = options.component.as_deref().filter(|_| options.recipe) {
-        Recipe::load(&session.workspace, &name.into())?;
-        let text = session.workspace.text(&format!("recipes/{name}.toml"))?;
-        return Ok(Answer::new(&text, json!({"name": name, "recipe": text})));
+    if let Some(path) = &options.file {
+        let text = session.workspace.find_text(path)?;
+        return Ok(Answer::new(&text, json!({"file": path, "text": text})));
     }
     let chosen =
         session.choose(&Choice { only_looking: true, ..options.choice.clone() }, options.component.as_slice())?;

@@ -1,13 +1,13 @@
 //! `verify`: builds again and compares the bytes, or holds a build to the digests that are on record.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::json;
 
 use super::Answer;
 use crate::build::Rebuild;
 use crate::digest::Digest;
-use crate::error::Status;
+use crate::error::{Failure, Status};
 use crate::options::Choice;
 use crate::progress;
 use crate::session::Session;
@@ -59,6 +59,9 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let is_wanted =
         |name: &String| (options.only.is_empty() || options.only.contains(name)) && !options.skip.contains(name);
     let components = Vec::from_iter(resolved.components.iter().filter(|component| is_wanted(&component.name)));
+    if components.is_empty() {
+        bail!(Failure::input("`--skip` leaves no component to verify"));
+    }
     let done = builder.build(|_| true)?;
     let rebuilt = if options.expected {
         Default::default()
@@ -91,6 +94,9 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let mut text = render(&verdicts) + &format!("\n{} of {} components are identical.\n", same.len(), verdicts.len());
     if !varied.is_empty() {
         text += &format!("Varied: {}.\n", varied.join(", "));
+    }
+    if verdicts.iter().any(|verdict| verdict.rebuilt.or(verdict.expected).is_none()) {
+        text += "`verify --record` rebuilds, and puts the digests on record.\n";
     }
     if let Some(file) = record_file {
         expected.record(&file, &chosen.label, &same)?;

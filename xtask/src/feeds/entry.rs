@@ -2,9 +2,11 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
 use jiff::civil::Date;
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::Feed;
@@ -49,6 +51,12 @@ enum Pin {
 impl Entry {
     pub fn full_name(&self) -> String {
         format!("{}/{}", self.listing, self.name)
+    }
+
+    pub(super) fn is_prerelease(&self) -> bool {
+        static MARK: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"(?i)\d[-_.~]?(rc|alpha|beta|pre)(\d|\b)").expect("it is fixed"));
+        MARK.is_match(&self.name)
     }
 
     /// Entries with the same slot are rivals for one place in the series.

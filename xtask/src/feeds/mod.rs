@@ -179,8 +179,9 @@ impl Feed {
                     .hint("an entry is a tar archive or a folder with a date or a version in its name")
             );
         }
-        self.entries
-            .sort_by_cached_key(|entry| (entry.date, version::numbers(&entry.version), entry.name.clone(), entry.rank));
+        self.entries.sort_by_cached_key(|entry| {
+            (entry.date, version::numbers(&entry.version), !entry.is_prerelease(), entry.name.clone(), entry.rank)
+        });
         let preferred: BTreeMap<(Option<Date>, &str), usize> = BTreeMap::new();
         let preferred = self.entries.iter().fold(preferred, |mut preferred, entry| {
             preferred.entry(entry.slot()).and_modify(|rank| *rank = entry.rank.max(*rank)).or_insert(entry.rank);
@@ -220,6 +221,10 @@ impl Feed {
                 entry.name.contains(wanted)
                     && (entry.date.is_some() || entry.version.starts_with(&format!("{wanted}.")))
             });
+        }
+        let is_release = |index: &usize| !self.entries[*index].is_prerelease();
+        if found.iter().any(is_release) && found.iter().all(|&index| self.entries[index].version == wanted) {
+            found.retain(is_release);
         }
         match found[..] {
             [index] => Ok(index),

@@ -44,6 +44,12 @@ fn source_of(package: &DebianPackage, base: &Base) -> Source {
     )
 }
 
+/// Downloads the packages, and unpacks none.
+pub fn download(fetcher: &Fetcher, base: &Base) -> Result<()> {
+    fetcher
+        .download(base.packages.iter().flat_map(|package| fetcher.missing_files(&source_of(package, base))).collect())
+}
+
 fn contents(fetcher: &Fetcher, base: &Base) -> Result<Contents> {
     if let Some(name) =
         base.specs.iter().find(|name| base.packages.iter().all(|package| package.name() != name.as_str()))

@@ -1,7 +1,7 @@
 //! A toolchain as an OCI image: a base, a layer for each component, and a small last one that describes them. Every byte
 //! follows from the inputs, so the digest is the same on any machine.
 
-mod base;
+pub mod base;
 pub mod describe;
 pub mod foreign;
 mod layer;

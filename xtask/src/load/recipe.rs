@@ -241,13 +241,26 @@ pub struct Check {
 
 impl Recipe {
     pub fn load(workspace: &Workspace, name: &Text) -> Result<Self> {
-        let recipe: Self = workspace.parse_named("component", "recipes", name)?;
+        let Some(recipe) = workspace.parse_if_named::<Self>("recipes", name)? else {
+            let known = workspace.names("recipes").into_iter().filter(|known| known != BASE);
+            bail!(
+                name.unknown("component", known)
+                    .hint(format!("a new one needs recipes/{name}.toml; an empty file builds a CMake project"))
+            );
+        };
         let misplaced = |message: &str| name.error(format!("recipes/{name}.toml: {message}"));
         if !recipe.conditions().is_empty() {
             bail!(
                 misplaced("a condition stands outside `[[when]]` and `[[patch]]`")
                     .hint("a source's version belongs in the toolchain, under `[source.NAME]`")
             );
+        }
+        let has_empty_command = |table: &Self| {
+            let checks = table.check.iter().flat_map(|check| &check.run);
+            table.commands.before.iter().chain(&table.commands.after).chain(checks).any(Vec::is_empty)
+        };
+        if has_empty_command(&recipe) || recipe.when.iter().any(has_empty_command) {
+            bail!(misplaced("a command has no words"));
         }
         for table in &recipe.when {
             if let Some(source) = &table.source {

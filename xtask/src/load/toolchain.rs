@@ -172,9 +172,13 @@ pub enum Location {
 }
 
 impl Location {
+    pub fn is_path(reference: &str) -> bool {
+        reference.ends_with(".toml") || reference.contains('/')
+    }
+
     /// What a name, an alias or a path relative to `folder` refers to.
     pub fn find(workspace: &Workspace, reference: &Text, folder: &Path) -> Result<Self> {
-        if reference.ends_with(".toml") || reference.contains('/') {
+        if Self::is_path(reference) {
             let file = fs_err::canonicalize(folder.join(reference.as_str()));
             return Ok(Self::File(file.map_err(|error| reference.error(error.to_string()))?));
         }

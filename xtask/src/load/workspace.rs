@@ -13,6 +13,9 @@ use crate::patterns;
 
 pub const CONFIG_FILE: &str = "gfxforge.toml";
 
+/// What messages put before the path of a file that is inside the program.
+const BUILT_IN_MARK: &str = "<built-in>/";
+
 static BUILT_IN: [(&str, Dir); 3] = [
     ("recipes", include_dir!("$CARGO_MANIFEST_DIR/recipes")),
     ("toolchains", include_dir!("$CARGO_MANIFEST_DIR/toolchains")),
@@ -38,6 +41,21 @@ impl Workspace {
                 || (folder.join("recipes").is_dir() && folder.join("toolchains").is_dir())
         };
         Ok(Self { root: std::env::current_dir()?.ancestors().find(is_workspace).map(Path::to_owned) })
+    }
+
+    pub fn has_own_files(&self) -> bool {
+        self.root.as_ref().is_some_and(|root| BUILT_IN.iter().any(|(folder, _)| root.join(folder).is_dir()))
+    }
+
+    /// Of the data files, be they built in or the workspace's, the one at `path`, exactly as it is saved.
+    pub fn find_text(&self, path: &str) -> Result<String> {
+        let in_folder = |folder| self.files(folder).into_iter().map(move |file| format!("{folder}/{file}"));
+        let known = Vec::from_iter(BUILT_IN.iter().flat_map(|(folder, _)| in_folder(folder)));
+        let path = path.trim_start_matches(BUILT_IN_MARK);
+        if !known.iter().any(|file| file == path) {
+            bail!(Failure::unknown("file", path, known));
+        }
+        self.text(path)
     }
 
     /// The workspace's own file at `path`, if it has one.
@@ -71,14 +89,17 @@ impl Workspace {
     }
 
     pub fn parse<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        let name = if self.own_file(path).is_some() { path.to_owned() } else { format!("<built-in>/{path}") };
+        let name = if self.own_file(path).is_some() { path.to_owned() } else { format!("{BUILT_IN_MARK}{path}") };
         self.read(path)?.map(|bytes| parse_bytes(name, bytes)).transpose()
     }
 
     /// The TOML file called `name` in `folder`.
     pub fn parse_named<T: DeserializeOwned>(&self, what: &str, folder: &str, name: &Text) -> Result<T> {
-        let parsed = if is_name(name) { self.parse(&format!("{folder}/{name}.toml"))? } else { None };
-        parsed.ok_or_else(|| name.unknown(what, self.names(folder)).into())
+        self.parse_if_named(folder, name)?.ok_or_else(|| name.unknown(what, self.names(folder)).into())
+    }
+
+    pub fn parse_if_named<T: DeserializeOwned>(&self, folder: &str, name: &str) -> Result<Option<T>> {
+        if is_name(name) { self.parse(&format!("{folder}/{name}.toml")) } else { Ok(None) }
     }
 
     /// Every file under `folder`, at any depth, by its path from there.

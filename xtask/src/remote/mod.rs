@@ -104,12 +104,23 @@ impl Remote {
         }
         match self.check_folder().and_then(|()| self.repository.manifest(tag)) {
             Err(error) if !error.is::<serde_json::Error>() => {
-                if self.trouble.set(format!("{error:#}")).is_ok() {
-                    progress::warn(format!("going on without the remote {}: {error:#}", self.name));
-                }
+                self.give_up(format!("{error:#}"));
                 Ok(None)
             }
             found => found,
+        }
+    }
+
+    fn give_up(&self, reason: String) {
+        if self.trouble.set(reason.clone()).is_ok() {
+            progress::warn(format!("going on without the remote {}: {reason}", self.name));
+        }
+    }
+
+    /// For a run that will not make the folder by pushing: a mistyped or unmounted one must not pass for an empty one.
+    pub fn expect_to_exist(&self) {
+        if self.folder().is_some_and(|folder| !folder.is_dir()) {
+            self.give_up("there is no such folder".into());
         }
     }
 

@@ -84,7 +84,9 @@ impl Archive {
     pub fn urls_of(table: &toolchain::Source) -> Result<Vec<String>> {
         let urls = table.url.iter().flat_map(|url| &url.items).map(|url| match url::Url::parse(url) {
             Ok(parsed) if ["http", "https", "file"].contains(&parsed.scheme()) => Ok(url.trim().to_owned()),
-            _ => Err(url.error(format!("`{url}` is not an http, https or file URL"))),
+            _ => Err(url
+                .error(format!("`{url}` is not an http, https or file URL"))
+                .hint("for a file on this machine, write `file:///FOLDER/FILE`")),
         });
         Ok(urls.collect::<Result<_, _>>()?)
     }

@@ -86,7 +86,7 @@ impl<'a> Scope<'a> {
             }
         }
         if arguments.is_empty() {
-            bail!(Failure::input("a recipe has a command with no words"));
+            bail!(Failure::input("a command has no words"));
         }
         Ok(arguments)
     }

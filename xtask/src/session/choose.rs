@@ -1,6 +1,7 @@
 //! From the options that choose a toolchain to the resolved toolchain and the names of its folders.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
@@ -10,7 +11,7 @@ use crate::error::Failure;
 use crate::fetch::repository::find_revision;
 use crate::fetch::unless_unreachable;
 use crate::load::document::Text;
-use crate::load::toolchain::Toolchain;
+use crate::load::toolchain::{Location, Toolchain};
 use crate::options::Choice;
 use crate::resolve::sources::{self, Commit, Origin, Override};
 use crate::resolve::{self, Request, Resolved};
@@ -92,7 +93,18 @@ impl Session {
         if root_suffix.len() > 60 {
             root_suffix = format!("-{}", Digest::of(&root_suffix).short());
         }
+        root_suffix.extend(self.owner(choice).map(|owner| format!("-{}", &owner.short()[..6])));
         Ok(Chosen { resolved, label: words.join("-"), root_suffix, keep_trees: choice.keep_trees, pushes: false })
+    }
+
+    /// Whose toolchain it is, where others who use this cache may have another one of the same name.
+    fn owner(&self, choice: &Choice) -> Option<Digest> {
+        let shares_the_cache =
+            |root: &&PathBuf| !self.store().cache.root.starts_with(root) && self.workspace.has_own_files();
+        let workspace = self.workspace.root.as_ref().filter(shares_the_cache);
+        let reference = self.reference(choice).ok().filter(|reference| Location::is_path(reference));
+        let file = reference.and_then(|reference| std::fs::canonicalize(reference.as_str()).ok());
+        (workspace.is_some() || file.is_some()).then(|| Digest::of(format!("{workspace:?} {file:?}")))
     }
 
     /// Another commit or a checkout may be of another release than the pin, and recipes go by the version.

@@ -2,8 +2,7 @@
 //! and a file that someone else changed is noticed.
 
 use std::collections::BTreeMap;
-use std::fs::OpenOptions;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -37,7 +36,7 @@ impl Stamp {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Method {
     Copy,
-    /// For sources, whose damage would live on in what is built from them.
+    /// For sources and roots, where damage would live on after the store is mended.
     CheckedCopy,
     /// For dependencies, whose times would reach an output as those in a precompiled header do. Each file gets the same
     /// time, so no build that outlives a change to them may compare it.
@@ -231,15 +230,13 @@ fn write_node(store: &Store, node: &Node, path: &Path, method: Method) -> std::i
     cache::remove(aside)?;
     match node {
         Node::Link(target) => with_parent(path, || std::os::unix::fs::symlink(target, aside))?,
-        Node::File(blob) if method == Method::CheckedCopy => {
-            let mode = super::permissions(blob).mode();
-            store.copy_checked(
-                blob,
-                with_parent(path, || OpenOptions::new().write(true).create(true).mode(mode).open(aside))?,
-            )?;
+        Node::File(blob) => {
+            if method == Method::CheckedCopy {
+                store.copy_checked(blob, std::io::sink())?;
+            }
+            // `copy` shares the blocks on file systems that can.
+            with_parent(path, || fs_err::copy(store.blob_path(blob), aside))?;
         }
-        // `copy` shares the blocks on file systems that can.
-        Node::File(blob) => drop(with_parent(path, || fs_err::copy(store.blob_path(blob), aside))?),
     }
     if matches!((node, method), (Node::File(_), Method::TimelessCopy | Method::HardLink)) {
         fix_time(aside)?;

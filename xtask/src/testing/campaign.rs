@@ -74,7 +74,15 @@ impl Campaign<'_> {
         }
         let also = components_for(&suites, &pins);
         let choice = RootChoice { root: choice.root.clone(), choice: Choice { also, ..choice.choice.clone() } };
-        let ready = session.ready_root(&choice, if needs_gpu { Purpose::Use } else { Purpose::Inspect })?;
+        let is_default = selection.suites.is_empty() && pins.suites.is_empty() && foreign_root.is_none();
+        let unlisted = choice.choice.also.iter().find(|name| is_default && !pins.components.contains(name));
+        let purpose = if needs_gpu { Purpose::Use } else { Purpose::Inspect };
+        let ready = session.ready_root(&choice, purpose).map_err(|error| match unlisted {
+            Some(name) => Failure::of(&error)
+                .hint(format!("the default suite `{DEFAULT_SUITE}` needs {name}; choose another with `--suite`, or `suites` in the toolchain"))
+                .into(),
+            None => error,
+        })?;
 
         let (foreign_sources, foreign_variants, default_host);
         let (judge, host) = match &ready.built {
@@ -233,7 +241,7 @@ pub fn select(
         let hint = if is_foreign {
             "name a toolchain that pins it with `--sources-from`"
         } else {
-            "choose a toolchain that pins it"
+            "choose a toolchain that pins it, or another suite"
         };
         bail!(
             Failure::input(format!("the suite `{}` needs the source `{source}`, which is not pinned here", named.name))

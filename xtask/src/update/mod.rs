@@ -209,14 +209,15 @@ impl<'a> Update<'a> {
     pub fn finish(&mut self) -> Result<Toolchain> {
         if !self.unhashed.is_empty() {
             let (current, meter) = (self.current()?, Meter::start("the new archives"));
-            let hash = |name: &String| {
-                let urls = Archive::urls_of(&current.source[name.as_str()])?;
+            let written = self.unhashed.iter().map(|name| Archive::urls_of(&current.source[name.as_str()]));
+            let written = written.collect::<Result<Vec<_>>>()?;
+            let hash = |urls: &Vec<String>| {
                 let urls: Vec<String> = urls.iter().flat_map(|url| self.fetcher.mirrors.rewritten(url)).collect();
                 self.fetcher.downloader.get_unpinned(&urls, &meter)
             };
             let mut failures = Vec::new();
             for (name, hashed) in
-                self.unhashed.clone().into_iter().zip(crate::parallel::map(&self.unhashed, PARALLEL_DOWNLOADS, hash))
+                self.unhashed.clone().into_iter().zip(crate::parallel::map(&written, PARALLEL_DOWNLOADS, hash))
             {
                 match hashed {
                     Ok(sha256) if current.source[name.as_str()].sha256 == Some(sha256) => {}

@@ -167,3 +167,19 @@ fn a_check_that_an_edited_root_passes_says_nothing_about_a_fresh_one() {
     lab.build(&["--prefix", "out"]);
     drop(lab.run(&["build", "--prefix", "fresh"]).exits(1));
 }
+
+#[test]
+fn toolchains_of_one_name_from_different_places_have_roots_of_their_own_in_one_cache() {
+    let (shared, labs) = (Lab::bare(), ["one", "other"].map(|text| (text, Lab::bare())));
+    let cache = shared.path("cache").display().to_string();
+    for (text, lab) in &labs {
+        lab.toolchain(&["a"]);
+        lab.component("a", crate::lab::COPY, &[("file", text)]);
+    }
+    let by_name = labs.each_ref().map(|(_, lab)| lab.build(&["--cache", &cache]));
+    assert_eq!(by_name.map(|built| built.read("file")), ["one", "other"]);
+    shared.write("recipes/a.toml", crate::lab::COPY);
+    let by_file =
+        labs.each_ref().map(|(_, lab)| shared.build(&["--toolchain", lab.path("toolchains/t.toml").to_str().unwrap()]));
+    assert_eq!(by_file.map(|built| built.read("file")), ["one", "other"]);
+}

@@ -111,3 +111,30 @@ fn files_saved_on_windows_give_the_same_keys() {
     assert_eq!(lab.run(&["show", "--key"]).ok().stdout, key);
     assert_eq!(lab.build(&[]).read("a"), "two\nlines");
 }
+
+#[test]
+fn a_newcomers_mistakes_in_a_recipe_are_named() {
+    let lab = Lab::new();
+    lab.toolchain(&["a"]);
+    lab.archive_source("a", &[("bin/tool", "")]);
+    drop(lab.run(&["build"]).fails(2, &["a new one needs recipes/a.toml"]));
+    let dest = format!("{}/dest/var/tmp/gfxforge/work/root", lab.path("cache/work/t/a").display());
+    for (recipe, status, complaint) in [
+        ("kind = 'commands'\ncommands.after = [[]]", 2, "recipes/a.toml: a command has no words"),
+        ("kind = 'commands'\ncommands.after = [['touch', '${dest}${root}/file']]", 1, &*dest),
+        ("kind = 'commands'", 0, "`a` has no output"),
+        ("kind = 'copy'\noutput.keep = ['bni']", 0, "`a` has no output"),
+        ("kind = 'copy'\nsubdir = 'bin'", 0, "have no effect"),
+    ] {
+        lab.write("recipes/a.toml", recipe);
+        drop(lab.run(&["build"]).fails(status, &[complaint]));
+    }
+    drop(lab.run(&["verify", "--skip", "a"]).fails(2, &["no component to verify"]));
+    drop(lab.run(&["test", "--arch", "gfx1102"]).fails(2, &["the default suite `smoke` needs clr", "`--suite`"]));
+    drop(
+        lab.run(&["show", "--file", "recipes/suites/smok.toml"])
+            .fails(2, &["did you mean `recipes/suites/smoke.toml`"]),
+    );
+    lab.append("toolchains/t.toml", "[source.b]\nurl = '../b.tar.gz'");
+    drop(lab.run(&["update"]).fails(2, &["is not an http, https or file URL", "url = '../b.tar.gz'"]));
+}

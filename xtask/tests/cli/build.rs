@@ -270,7 +270,7 @@ fn quiet_leaves_only_errors_and_verbose_shows_what_a_build_prints() {
     lab.toolchain(&["a"]);
     lab.write("recipes/a.toml", script_recipe("echo $((6 * 7))"));
     drop(lab.run(&["build", "-v"]).fails(0, &["a: running sh", "a: 42\n"]));
-    lab.write("recipes/a.toml", script_recipe("echo more"));
+    lab.write("recipes/a.toml", script_recipe("echo more | tee file"));
     assert_eq!(lab.run(&["build", "-q"]).ok().stderr, "");
     assert!(lab.run(&["build", "-q", "--only", "b"]).exits(2).stderr.starts_with("error: unknown component"));
 }

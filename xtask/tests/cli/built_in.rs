@@ -104,7 +104,7 @@ fn init_starts_a_workspace_that_resolves_and_overwrites_nothing() {
     );
     assert_eq!(names(&shown["arch"]).len(), 2);
     assert_eq!(lab.run(&["schema", "toolchain"]).ok().stdout, lab.read("new/schemas/toolchain.json"));
-    lab.write("new/recipes/comgr.toml", lab.run(&["show", "comgr", "--recipe"]).ok().stdout);
+    lab.write("new/recipes/comgr.toml", lab.run(&["show", "--file", "recipes/comgr.toml"]).ok().stdout);
     assert_eq!(lab.run(&["show", "--json", "--workspace", "new"]).ok().json()["key"], shown["key"]);
 
     drop(lab.run(&["init", "--toolchain", "debian-13"]).fails(2, &["gfxforge.toml already exists"]));

@@ -263,13 +263,20 @@ fn a_damaged_file_is_never_shipped_and_its_copy_in_a_root_is_mended() {
     drop(lab.run(&["export", "--output", "t.tar"]).fails(3, &["is damaged", "cache check"]));
     drop(lab.run(&["cache", "push", "--remote", "team"]).fails(3, &["is damaged"]));
     assert!(!lab.path("t.tar").exists() && lab.files("team/v1/tags").is_empty());
-    lab.remove("cache/roots");
-    assert_ne!(lab.build(&[]).contents(), expected);
+    drop(lab.run(&["build", "--prefix", "mine"]).fails(3, &["is damaged", "cache check"]));
+    flip_a_byte_unseen(&lab.path("cache/roots/t/lib/data"));
     crate::lab::assert_has(
         &lab.run(&["cache", "check"]).exits(1).stdout,
         &["2 damaged", "To be built again: bottom, middle, top"],
     );
-    assert_eq!(lab.build(&[]).contents(), expected);
+    assert_eq!([lab.build(&[]).contents(), lab.build(&["--prefix", "mine"]).contents()], [expected.clone(), expected]);
+}
+
+/// As a disk does it, with no change to the file's time.
+fn flip_a_byte_unseen(file: &std::path::Path) {
+    let time = file.metadata().unwrap().modified().unwrap();
+    flip_a_byte(file);
+    std::fs::File::open(file).unwrap().set_modified(time).unwrap();
 }
 
 #[test]

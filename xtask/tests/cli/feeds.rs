@@ -403,3 +403,14 @@ fn a_damaged_archive_is_untestable_and_a_worded_error_is_not_a_silent_failure() 
     lab.write(&format!("feed/{}", file(4)), nightly(scripts[3], ""));
     assert_found(bisect(&lab, "feed", "2026-01-01", "latest", &[]), &file(4), &file(5));
 }
+
+#[test]
+fn a_release_candidate_comes_before_its_release() {
+    let (lab, names) = (Lab::bare(), ["rocm-1.9", "rocm-2.0-beta", "rocm-2.0-rc1", "rocm-2.0", "rocm-2.1rc1"]);
+    names.iter().for_each(|name| lab.write(&format!("feed/{name}/bin/tool"), ""));
+    assert_eq!(entries(&lab, "feed", &[]), names);
+    assert_eq!(
+        lab.run(&["env", "--json", "--toolchain", "feed@2.0"]).ok().json()["prefix"],
+        json!(lab.path("feed/rocm-2.0"))
+    );
+}

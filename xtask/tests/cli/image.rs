@@ -194,3 +194,12 @@ fn mistakes_show_before_anything_is_built_or_written() {
     drop(lab.run(&["image", "--output", "a.tar", "--size-limit", "10kB"]).fails(1, &["over the limit of 10.00 kB"]));
     assert!(!lab.path("a.tar").exists());
 }
+
+#[test]
+fn fetch_gets_a_profiles_base_for_use_offline() {
+    let lab = lab_with_profile();
+    drop(lab.run(&["fetch", "--profile", "devel"]).ok());
+    ["snapshot", "archives"].iter().for_each(|folder| lab.remove(folder));
+    image(&lab, &["--output", "image.tar", "--offline"]);
+    assert!(open(&lab, "image.tar").1.contains_key("usr/bin/shell"));
+}

@@ -151,3 +151,27 @@ fn a_patch_for_a_built_in_recipe_comes_with_a_warning_against_replacing_it() {
     drop(lab.run(&["shell", "rocm-cmake", "--", "sh", "-c", "echo new > ../src/rocm-cmake/added"]).ok());
     lab.run(&["patch", "rocm-cmake", "--name", "new"]).prints(&["recipes/rocm-cmake.toml in the workspace replaces"]);
 }
+
+#[test]
+fn a_cached_component_says_that_it_lacks_the_edits_in_its_tree() {
+    let lab = lab_with_checkout();
+    drop(lab.build(&[]));
+    drop(lab.run(&["shell", "app", "--", "true"]).ok());
+    assert!(!lab.run(&["build"]).ok().stderr.contains("warning"));
+    drop(lab.run(&["shell", "app", "--", "sed", "-i", "s/1/5/", "../src/app/value.cpp"]).ok());
+    drop(lab.run(&["build"]).fails(0, &["edits in the build tree of app are not part of this build"]));
+}
+
+#[test]
+fn a_patch_that_conflicts_can_be_written_again_in_the_shell() {
+    let lab = lab_with_checkout();
+    lab.write("patches/app/old.patch", "--- a/value.cpp\n+++ b/value.cpp\n@@ -1 +1 @@\n-gone\n+new\n");
+    lab.append("recipes/app.toml", "[[patch]]\nfile = 'app/old.patch'");
+    drop(lab.run(&["build"]).fails(1, &["`gfxforge shell app`"]));
+    drop(
+        lab.run(&["shell", "app", "--", "sed", "-i", "s/1/5/", "../src/app/value.cpp"])
+            .fails(0, &["goes without that patch"]),
+    );
+    lab.write("patches/app/old.patch", lab.run(&["patch", "app"]).ok().stdout);
+    assert_eq!(value_of(&lab, &[]), Some(5));
+}

@@ -304,3 +304,11 @@ fn mistakes_in_naming_a_remote() {
         drop(lab.run(&[arguments, &["--offline"]].concat()).fails(2, &[complaint]));
     }
 }
+
+#[test]
+fn a_folder_that_is_not_there_does_not_pass_for_an_empty_remote() {
+    let lab = stack();
+    drop(lab.run(&["cache", "pull", "--remote", "taem"]).fails(3, &["there is no such folder"]));
+    assert!(!lab.run(&["build", "--remote", "team", "--push", "--only", "bottom"]).ok().stderr.contains("warning"));
+    drop(lab.run(&["build", "--remote", "taem"]).fails(0, &["going on without the remote", "there is no such folder"]));
+}
