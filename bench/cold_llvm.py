@@ -36,6 +36,7 @@ PEER = [
 
 def llvm_archive(setup: Setup) -> Path:
     gfxforge, cache, _ = setup
+    run(gfxforge, "fetch", "--only", "llvm", *DEBIAN, "--cache", cache)
     pins = {source["name"]: source["pin"] for source in answer(gfxforge, "show", *DEBIAN, "--cache", cache)["sources"]}
     return cache / "downloads" / str(pins["llvm-project"]).split()[1]
 

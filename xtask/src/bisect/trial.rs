@@ -23,7 +23,7 @@ use crate::store::cache::with_parent;
 use crate::testing::campaign::{Campaign, Selection};
 use crate::testing::case::Capped;
 use crate::testing::report::full_name;
-use crate::testing::result::Outcome;
+use crate::testing::result::{Level, Outcome, STAGES};
 use crate::testing::runner::Wish;
 
 /// With this status a command says that it cannot judge the candidate, as it would to git.
@@ -154,6 +154,15 @@ impl Trial<'_> {
                     outputs
                         .extend(failure.as_ref().map(|_| format!("gfxforge: {name}: {reason}\n{}\n", result.output)));
                     checks.insert(name, Check { reached: result.reached, failure });
+                }
+            }
+            // A stage that passes must be seen to, or its failure at the bad end would have nothing to differ from.
+            let plans = if checks.is_empty() { &[] } else { &campaign.plans[..] };
+            for plan in plans {
+                for name in STAGES.map(|stage| format!("{}: {stage}", plan.label())) {
+                    if checks.entry(name).or_insert(Check { reached: Level::None, failure: None }).failure.is_some() {
+                        break;
+                    }
                 }
             }
             Ok(())

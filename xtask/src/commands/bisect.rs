@@ -19,12 +19,12 @@ use crate::error::{Failure, Status};
 use crate::feeds::entry::Handle;
 use crate::load::suite::Harness;
 use crate::load::toolchain::Toolchain;
+use crate::load::workspace::Workspace;
 use crate::options::Choice;
 use crate::process::{Command, find_program, quote};
 use crate::progress;
 use crate::resolve::brief::Whole;
 use crate::session::Session;
-use crate::store::list_files;
 use crate::testing::campaign;
 use crate::testing::plan::Named;
 use crate::update::therock::Manifest;
@@ -142,6 +142,9 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
             (Range::Toolchains([state_of(good)?, state_of(bad.clone())?]), bad)
         }
     };
+    if options.build_fails && options.repeat > 1 {
+        progress::warn("`--repeat` has no effect with `--build-fails`, since each candidate is built once");
+    }
     if options.dry_run {
         let estimate = match &range {
             Range::Entries(series) => series.estimate()?,
@@ -177,7 +180,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         question(options),
     ))
     .short();
-    let files = named_files(options)?;
+    let files = named_files(workspace, options, &suites)?;
     let journal = Journal::open(&session.store().cache, &id, &files, options.restart)?;
     let trial = Trial {
         session,
@@ -208,18 +211,14 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
 }
 
 /// Whatever files the test may consist of: those that its words name, also inside a script for `sh -c`.
-fn named_files(options: &Options) -> Result<Vec<PathBuf>> {
+fn named_files(workspace: &Workspace, options: &Options, suites: &[Named]) -> Result<Vec<PathBuf>> {
     let words = || options.command.iter().chain(&options.runner).chain(&options.suite).map(String::as_str);
     let pieces =
         words().chain(words().flat_map(|word| word.split(|c: char| c.is_whitespace() || ";&|<>()'\"=".contains(c))));
     let mut files = Vec::from_iter(pieces.filter_map(|piece| std::path::absolute(piece).ok()));
     files.extend(options.command.first().and_then(|program| find_program(program)));
-    for folder in &options.suite {
-        files.extend(
-            list_files(folder.as_ref())?
-                .iter()
-                .filter_map(|file| std::path::absolute(Path::new(folder).join(file)).ok()),
-        );
+    for suite in suites {
+        files.extend(suite.users_files(workspace)?);
     }
     Ok(files)
 }

@@ -1,11 +1,11 @@
 //! `export`: the toolchain as a tarball that is the same wherever it is made.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use super::Answer;
+use super::{Answer, check_destination};
 use crate::assemble::{self, ACTIVATION_SCRIPT};
 use crate::digest::Hashing;
 use crate::error::Failure;
@@ -27,22 +27,10 @@ pub struct Options {
     choice: Choice,
 }
 
-/// Hours of building come before the file is written.
-pub fn check_destination(file: &Path) -> Result<()> {
-    if file.is_dir() || file.as_os_str().as_encoded_bytes().ends_with(b"/") {
-        bail!(Failure::input(format!("{} is a folder", file.display())).hint("give `--output` the name of a file"));
-    }
-    Ok(())
-}
-
 pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let chosen = session.choose(&options.choice, &[])?;
     let (usage, prefix) = (Usage::of(&chosen.resolved, &session.workspace)?, session.default_prefix(&chosen));
-    let file = options
-        .output
-        .clone()
-        .unwrap_or_else(|| format!("{}.tar.gz", prefix.file_name().unwrap_or_default().display()).into());
-    check_destination(&file)?;
+    let file = options.output.clone().unwrap_or_else(|| format!("{}.tar.gz", chosen.root_name()).into());
     let compression = match file.extension().and_then(|ending| ending.to_str()) {
         Some("gz" | "tgz") => Compression::Gzip,
         Some("zst" | "tzst") => Compression::Zstd,
@@ -52,6 +40,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
                 .hint("end it in .tar.gz, .tar.zst or .tar")
         ),
     };
+    check_destination(&file)?;
     let (done, _) = session.realize(&chosen, &usage, prefix)?;
     let (store, _task) = (session.store(), Task::start("export", "packing"));
     let tree = assemble::tree(store, &done, &usage)?;

@@ -77,7 +77,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
             .ok_or_else(|| Failure::input(format!("`--label {text}` is not `NAME=VALUE`")))
     };
     let labels = options.label.iter().map(label).collect::<Result<_, _>>()?;
-    options.output.iter().try_for_each(|file| super::export::check_destination(file))?;
+    options.output.iter().try_for_each(|file| super::check_destination(file))?;
     let chosen = session.choose(&options.choice, &[])?;
     let default_name = format!("localhost/{}:{}", slug(&chosen.resolved.toolchain.name), slug(&profile.name));
     let name = tagged(options.tag.as_ref().unwrap_or(&default_name))?;

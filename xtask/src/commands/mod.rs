@@ -23,10 +23,14 @@ pub mod update;
 pub mod verify;
 pub mod why;
 
+use std::path::Path;
+
 use anyhow::Result;
+use rustix::fs::Access;
 use serde_json::Value;
 
 use crate::cli::{Cli, Verb};
+use crate::error::Failure;
 use crate::session::Session;
 
 pub struct Answer {
@@ -43,6 +47,23 @@ impl Answer {
     /// For a command whose own child has done the talking.
     fn of_child(exit_code: u8) -> Self {
         Self { text: String::new(), json: serde_json::json!({"exit-code": exit_code}), exit_code }
+    }
+}
+
+/// Hours of work may come before `file` is written.
+fn check_destination(file: &Path) -> Result<()> {
+    let refuse = |reason: &str| Err(Failure::input(format!("cannot write {}: {reason}", file.display())).into());
+    if file.is_dir() || file.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        return refuse("it is a folder, where a file is wanted");
+    }
+    let absolute = std::fs::canonicalize(file).or_else(|_| std::path::absolute(file))?;
+    // A file is replaced by way of its folder, and a device such as /dev/stdout is written to.
+    match absolute.ancestors().find(|path| path.exists() && !(*path == absolute && path.is_file())) {
+        Some(outer) if outer.is_file() => refuse(&format!("{} is a file", outer.display())),
+        Some(outer) if rustix::fs::access(outer, Access::WRITE_OK).is_err() => {
+            refuse(&format!("{} is not writable", outer.display()))
+        }
+        _ => Ok(()),
     }
 }
 

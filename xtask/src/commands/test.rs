@@ -83,9 +83,7 @@ struct Tested {
 pub fn run(session: &Session, options: &Options) -> Result<Answer> {
     let harness = Harness::load(&session.workspace)?;
     let outputs = [&options.junit, &options.html, &options.markdown, &options.pack];
-    if let Some(folder) = outputs.into_iter().flatten().find(|file| file.is_dir()) {
-        bail!(Failure::input(format!("{} is a folder, where a file is wanted", folder.display())));
-    }
+    outputs.into_iter().flatten().try_for_each(|file| super::check_destination(file))?;
     let mut earlier = options.baseline.as_deref().map(baseline::read).transpose()?;
     let wish = Wish::parse(&harness, options.runner.as_deref())?;
     if options.compare {

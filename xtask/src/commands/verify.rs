@@ -99,7 +99,7 @@ pub fn run(session: &Session, options: &Options) -> Result<Answer> {
         text += "`verify --record` rebuilds, and puts the digests on record.\n";
     }
     if let Some(file) = record_file {
-        expected.record(&file, &chosen.label, &same)?;
+        expected.record(&file, &chosen.name, &same)?;
         text += &format!("Wrote {}\n", file.display());
     }
     let exit_code = if same.len() == verdicts.len() { 0 } else { Status::Failed as u8 };

@@ -27,6 +27,7 @@ use crate::store::{self, Store};
 const ROOT: &str = "opt/rocm";
 /// Hides all that lower layers have in its folder.
 const OPAQUE_WHITEOUT: &str = ".wh..wh..opq";
+const STANDARD_LABELS: &str = "org.opencontainers.";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Docker takes 125 layers, and users add their own.
 const MOST_COMPONENT_LAYERS: usize = 60;
@@ -119,10 +120,14 @@ pub fn make(builder: &Builder, done: &Done, usage: &Usage, request: Request) -> 
         ours.iter().map(|layer| json!({"created": created, "created_by": format!("gfxforge: {}", layer.name)})),
     );
     layers.extend(ours);
+    // These describe the base, and would pass for a description of this image.
+    if let Some(inherited) = config["config"]["Labels"].as_object_mut() {
+        inherited.retain(|name, _| !name.starts_with(STANDARD_LABELS));
+    }
     labels.iter().for_each(|(name, value)| config["config"]["Labels"][name] = json!(value));
     let config = json!({"created": created, "config": config["config"], "history": history});
     let config = serde_json::to_vec(&oci::image_config(layers.iter().map(|layer| layer.content), config))?;
-    labels.retain(|name, _| name.starts_with("org.opencontainers."));
+    labels.retain(|name, _| name.starts_with(STANDARD_LABELS));
     let descriptors = layers.iter().map(|layer| layer.descriptor.clone()).collect();
     let manifest = Manifest { annotations: labels, ..Manifest::new(Descriptor::of(oci::CONFIG, &config), descriptors) };
     Ok(Image { manifest: serde_json::to_vec(&manifest)?, config, layers })
@@ -140,14 +145,21 @@ fn environment(of_base: &Value, usage: &Usage, profile: &Profile, has: impl Fn(&
     usage.prepend.values_mut().for_each(|folders| folders.retain(is_there));
     usage.prepend.retain(|_, folders| !folders.is_empty());
     let inherited = of_base.as_array().into_iter().flatten().filter_map(|variable| variable.as_str()?.split_once('='));
+    let inherited = Vec::from_iter(inherited.filter_map(|(name, value)| Some((name, without_other_releases(value)?))));
     let own = profile.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     let variables = [("PATH", DEFAULT_PATH)]
         .into_iter()
-        .chain(inherited)
+        .chain(inherited.iter().map(|(name, value)| (*name, value.as_str())))
         .chain(own)
         .map(|(name, value)| (name.into(), value.into()));
     let variables = usage.environment(&Path::new("/").join(ROOT), variables);
     variables.iter().map(|(name, value)| format!("{}={}", name.display(), value.display())).collect()
+}
+
+/// A search path less the folders of a release that the base has beside `/opt/rocm`, or `None` if it has no others.
+fn without_other_releases(value: &str) -> Option<String> {
+    let kept = Vec::from_iter(value.split(':').filter(|folder| !folder.starts_with(&format!("/{ROOT}-"))));
+    (!kept.is_empty()).then(|| kept.join(":"))
 }
 
 /// Through /proc, since Cargo may have replaced the file while we ran.

@@ -150,7 +150,9 @@ pub struct FolderSuites {
 }
 
 impl Harness {
+    pub const FOLDER: &str = "recipes/harness";
+
     pub fn load(workspace: &Workspace) -> Result<Self> {
-        workspace.parse_named("file", "recipes/harness", &"harness".into())
+        workspace.parse_named("file", Self::FOLDER, &"harness".into())
     }
 }

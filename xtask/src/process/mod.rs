@@ -210,7 +210,10 @@ impl Command {
     }
 
     fn cannot_start(&self, error: &std::io::Error) -> Failure {
-        Failure::surroundings(format!("cannot start `{}`: {error}", self.words[0].display()))
+        let lacking = self.folder.as_ref().filter(|folder| !folder.is_dir());
+        let reason =
+            lacking.map_or(error.to_string(), |folder| format!("there is no folder {} to run it in", folder.display()));
+        Failure::surroundings(format!("cannot start `{}`: {reason}", self.words[0].display()))
     }
 }
 

@@ -20,6 +20,8 @@ use crate::{arch, progress};
 /// A resolved toolchain, and the names under which its files are kept.
 pub struct Chosen {
     pub resolved: Resolved,
+    /// The toolchain and the options that change it, which is the same on any machine.
+    pub name: String,
     /// Tells apart choices that should not share build trees. The GPU targets are not part of it.
     pub label: String,
     /// Tells apart the remaining choices that should not share a root.
@@ -93,8 +95,9 @@ impl Session {
         if root_suffix.len() > 60 {
             root_suffix = format!("-{}", Digest::of(&root_suffix).short());
         }
-        root_suffix.extend(self.owner(choice).map(|owner| format!("-{}", &owner.short()[..6])));
-        Ok(Chosen { resolved, label: words.join("-"), root_suffix, keep_trees: choice.keep_trees, pushes: false })
+        let name = words.join("-");
+        words.extend(self.owner(choice).map(|owner| owner.short()[..6].to_owned()));
+        Ok(Chosen { resolved, name, label: words.join("-"), root_suffix, keep_trees: choice.keep_trees, pushes: false })
     }
 
     /// Whose toolchain it is, where others who use this cache may have another one of the same name.
@@ -171,7 +174,11 @@ fn parse_defines(options: &[String]) -> Result<BTreeMap<String, BTreeMap<String,
 impl Chosen {
     /// For a job, which is given its toolchain resolved and assembles no root of the toolchain's name.
     pub fn of_order(resolved: Resolved, label: String) -> Self {
-        Self { resolved, label, root_suffix: String::new(), keep_trees: false, pushes: false }
+        Self { resolved, name: label.clone(), label, root_suffix: String::new(), keep_trees: false, pushes: false }
+    }
+
+    pub fn root_name(&self) -> String {
+        format!("{}{}", self.name, self.root_suffix)
     }
 
     pub fn describe(&self) -> String {

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use serde::Deserialize;
 
-use super::result::{Change, Level, Outcome, TestResult};
+use super::result::{Change, Level, Outcome, STAGES, TestResult};
 use crate::error::Failure;
 use crate::load::workspace::as_saved_on_linux;
 
@@ -40,10 +40,16 @@ pub fn compare(results: &mut Vec<TestResult>, baseline: &[TestResult], selected:
     let identity = |test: &TestResult| (test.suite.clone(), test.arch.clone(), test.name.clone());
     let mut earlier: BTreeMap<_, &TestResult> = baseline.iter().map(|test| (identity(test), test)).collect();
     for result in results.iter_mut() {
-        result.change = change(earlier.remove(&identity(result)), result);
+        let before = earlier.remove(&identity(result));
+        result.change = change(before, result);
+        result.no_longer_run = result.outcome == Outcome::NotRun
+            && !result.held_back
+            && before.is_some_and(|before| before.outcome == Outcome::Pass);
     }
     // A test that was already missing then has been accepted as gone.
-    let absent = earlier.into_values().filter(|test| selected(test) && test.change != Change::Missing);
+    let absent = earlier
+        .into_values()
+        .filter(|test| selected(test) && test.change != Change::Missing && !STAGES.contains(&&*test.name));
     results.extend(absent.map(|test| TestResult {
         suite: test.suite.clone(),
         name: test.name.clone(),

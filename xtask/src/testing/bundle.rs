@@ -9,6 +9,7 @@ use super::Prepared;
 use crate::digest::Digest;
 use crate::error::Failure;
 use crate::fetch::archive;
+use crate::patterns;
 use crate::store::checkout::{Checkout, Method};
 use crate::store::tarball::{self, Compression, Compressor};
 use crate::store::tree::Tree;
@@ -47,17 +48,29 @@ pub fn pack(store: &Store, contents: Contents, file: &Path) -> Result<()> {
         tree.insert(format!("root/{path}"), store.add_copy(&contents.prefix.join(path))?);
     }
     let is_needed = |path: &String| {
-        !path.split('/').any(|part| ["CMakeFiles", "loaded", "tmp"].contains(&part)) && !path.ends_with(".ninja")
+        let is_ours = ["loaded/", "tmp/"].iter().any(|folder| path.starts_with(folder));
+        !is_ours && !path.split('/').any(|part| part == "CMakeFiles") && !path.ends_with(".ninja")
     };
     for folder in &contents.folders {
         let place = utf8(folder.strip_prefix(contents.tests)?)?;
-        for path in store::list_files(folder)?.into_iter().filter(is_needed) {
+        for path in
+            store::list_files(folder)?.into_iter().filter(|path| place.starts_with("sources/") || is_needed(path))
+        {
             // A link may lead anywhere on this machine, so what it leads to is packed.
             if let Some(real) = std::fs::canonicalize(folder.join(&path)).ok().filter(|real| real.is_file()) {
                 tree.insert(format!("tests/{place}/{path}"), store.add_copy(&real)?);
             }
         }
         tree.insert(format!("tests/{place}/tmp/.keep"), store.add_text(b"")?);
+    }
+    // A tree has no empty folders.
+    let working_folders =
+        contents.prepared.batches.iter().flat_map(|batch| &batch.cases).map(|case| Path::new(&case.folder));
+    for folder in
+        working_folders.filter(|folder| folder.is_dir()).filter_map(|folder| folder.strip_prefix(contents.tests).ok())
+    {
+        let place = patterns::normalize(utf8(folder)?).unwrap_or_default();
+        tree.insert(format!("tests/{place}/.keep"), store.add_text(b"")?);
     }
     let (root_was, tests_were) = (utf8(contents.prefix)?.to_owned(), utf8(contents.tests)?.to_owned());
     let manifest =

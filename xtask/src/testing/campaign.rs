@@ -131,7 +131,7 @@ impl Campaign<'_> {
         }
         session.fetcher.prepare(&Vec::from_iter(plans.iter().flat_map(|plan| &plan.inputs).map(need_of)))?;
         let toolchain =
-            ready.built.as_ref().map_or(ready.prefix.display().to_string(), |(chosen, ..)| chosen.label.clone());
+            ready.built.as_ref().map_or(ready.prefix.display().to_string(), |(chosen, ..)| chosen.name.clone());
         work(&Campaign { bench, ready: &ready, toolchain, plans })
     }
 
@@ -143,6 +143,21 @@ impl Campaign<'_> {
 
     pub fn run(&self, runner: &Runner, retries: u32) -> Result<Vec<TestResult>> {
         Ok(self.plans.iter().map(|plan| self.bench.test(plan, runner, retries)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn warn_of_host_tools(&self, prepared: &Prepared) {
+        let tools = self.bench.fetcher.host_folder(self.bench.host);
+        let tools = std::fs::canonicalize(&tools).unwrap_or(tools);
+        let cases = prepared.batches.iter().flat_map(|batch| &batch.cases);
+        let needing_tools = cases.filter(|case| case.command.iter().any(|word| Path::new(word).starts_with(&tools)));
+        let needing_tools = Vec::from_iter(needing_tools.map(|case| &case.name));
+        if !needing_tools.is_empty() {
+            progress::warn(format!(
+                "the bundle lacks the host tools, so these run only where {} exists: {}",
+                tools.display(),
+                progress::some_of(&needing_tools)
+            ));
+        }
     }
 
     /// Writes the bundle, and gives the results as far as building and loading.
@@ -165,6 +180,7 @@ impl Campaign<'_> {
                 Ok(batch)
             })?);
         }
+        self.warn_of_host_tools(&prepared);
         let runtime = self.ready.built.as_ref().map(|(_, done, _)| {
             let mut tree = output::merge(bench.store(), done.iter().map(|(name, finished)| (name, &finished.digest)))?;
             tree.0.retain(|_, entry| entry.role == Role::Runtime);

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::process::ExitStatus;
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use regex::bytes::{RegexSet, RegexSetBuilder};
+use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 
 use super::result::{Level, TestResult};
@@ -12,6 +14,8 @@ use crate::process::{self, Command};
 
 /// Of a long output, this much is kept of the start and as much of the end.
 const KEPT_BYTES: usize = 16 << 10;
+/// A longer output is searched in pieces of this size, each as if it were all.
+const SEARCHED_AT_ONCE: usize = 16 << 20;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -123,24 +127,36 @@ pub fn first_failure(commands: impl IntoIterator<Item = Command>, limit: f64) ->
 pub struct Watch {
     sets: [RegexSet; 3],
     seen: [bool; 3],
+    unsearched: Vec<u8>,
+}
+
+/// A pattern of CMake's in our syntax. There a backslash only quotes, and not in brackets; a brace is just a brace.
+fn from_cmake(pattern: &str) -> String {
+    static SPECIAL: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?s)\\(.)|\[(\^?)(.[^\]]*)\]|[{}]").expect("it is fixed"));
+    let translate = |found: &Captures| match (found.get(1), found.get(3)) {
+        (Some(quoted), _) => regex::escape(quoted.as_str()),
+        (_, Some(members)) => format!("[{}{}]", &found[2], regex::escape(members.as_str()).replace(r"\-", "-")),
+        _ => regex::escape(&found[0]),
+    };
+    SPECIAL.replace_all(pattern, translate).into_owned()
 }
 
 impl Criteria {
     pub fn watch(&self) -> Result<Watch, regex::Error> {
-        // In CMake's patterns a dot matches a newline too, and a brace is just a brace.
         let set = |patterns: &[String]| {
-            let escaped = patterns.iter().map(|pattern| pattern.replace(r"\{", "{").replace('{', r"\{"));
-            RegexSetBuilder::new(escaped).dot_matches_new_line(true).build()
+            RegexSetBuilder::new(patterns.iter().map(|pattern| from_cmake(pattern))).dot_matches_new_line(true).build()
         };
         Ok(Watch {
             sets: [set(&self.pass_patterns)?, set(&self.fail_patterns)?, set(&self.skip_patterns)?],
             seen: [false; 3],
+            unsearched: Vec::new(),
         })
     }
 
     /// Judges a run as CTest does.
     pub fn judge(&self, status: ExitStatus, mut watch: Watch, output: String, result: &mut TestResult) {
-        watch.see(output.as_bytes());
+        watch.search();
         let [passed, failed, skipped] = watch.seen;
         if skipped || (self.skip_code.is_some() && status.code() == self.skip_code) {
             return result.skip("it skipped itself");
@@ -160,14 +176,41 @@ impl Criteria {
 }
 
 impl Watch {
-    fn see(&mut self, text: &[u8]) {
-        self.sets.iter().zip(&mut self.seen).for_each(|(set, seen)| *seen |= set.is_match(text));
+    fn search(&mut self) {
+        let text = std::mem::take(&mut self.unsearched);
+        self.sets.iter().zip(&mut self.seen).for_each(|(set, seen)| *seen |= set.is_match(&text));
     }
 
-    /// `^` and `$` mean the ends of the whole output, so a line is looked at with some text around it.
     pub fn see_line(&mut self, line: &[u8]) {
         if self.sets.iter().any(|set| !set.is_empty()) {
-            self.see(&[b"\0", line, b"\0"].concat());
+            if self.unsearched.len() > SEARCHED_AT_ONCE {
+                self.search();
+            }
+            self.unsearched.extend_from_slice(line);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_mean_what_they_mean_to_ctest() {
+        for (pattern, output, matches) in [
+            ("[^a-z]Error", "Error: x\n", false),
+            ("[^a-z]Error", "x\nError\n", true),
+            ("^b", "a\nb\n", false),
+            ("a.b\n$", "a\nb\n", true),
+            (r"a\<b\>", "a<b>", true),
+            ("x[[]1[]]", "x[1]", true),
+            (r"\d[\&]{2}", r"d\{2}", true),
+            ("[a-c]+[x-]", "abc-", true),
+        ] {
+            let mut watch = Criteria { pass_patterns: vec![pattern.into()], ..Criteria::default() }.watch().unwrap();
+            output.split_inclusive('\n').for_each(|line| watch.see_line(line.as_bytes()));
+            watch.search();
+            assert_eq!(watch.seen[0], matches, "{pattern}");
         }
     }
 }

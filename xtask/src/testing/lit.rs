@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::Bench;
 use super::case::Capped;
 use super::plan::Plan;
-use super::result::{Level, Outcome, TestResult};
+use super::result::{CONFIGURE, Level, Outcome, TestResult};
 use crate::process;
 use crate::progress::{Task, Unit};
 use crate::store::cache::{self, read_json, write_atomically};
@@ -37,7 +37,7 @@ pub fn run(bench: &Bench, plan: &Plan, retries: u32, task: &Task) -> Result<Vec<
     };
     let listing = plan.command(&plan.steps.lit).args(["--show-tests"]).output()?;
     if !listing.status.success() {
-        let mut failed = result("(configure)");
+        let mut failed = result(CONFIGURE);
         failed.fail(
             format!("lit {}", process::describe(listing.status)),
             Capped::of(&String::from_utf8_lossy(&listing.stderr)),

@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 
 use self::case::{Batch, Case};
 use self::plan::Plan;
-use self::result::{Outcome, TestResult};
+use self::result::{CONFIGURE, Outcome, TestResult};
 use self::runner::Runner;
 use crate::arch::Target;
 use crate::assemble::check::system_path;
@@ -152,7 +152,7 @@ impl Bench<'_> {
             self.host_tools()?;
         }
         let (mut cases, in_order) = match (plan.prepare(&laid_out.tree)?, plan.steps.kind) {
-            (Some((reason, output)), _) => (vec![Case::failed("(configure)", reason, output)], false),
+            (Some((reason, output)), _) => (vec![Case::failed(CONFIGURE, reason, output)], false),
             (None, Kind::Ctest) => ctest::build(self, plan, &laid_out.tree, &task)?,
             (None, Kind::Programs) => (programs::build(self, plan, &laid_out.tree, &task)?, false),
             (None, Kind::Lit) => (Vec::new(), false),

@@ -16,7 +16,7 @@ use crate::digest::Digest;
 use crate::error::Failure;
 use crate::load::document::Text;
 use crate::load::recipe::Condition;
-use crate::load::suite::{Harness, Kind, Suite};
+use crate::load::suite::{self, Harness, Kind, Suite};
 use crate::load::workspace::{self, Workspace};
 use crate::patterns::{self, Patterns};
 use crate::process::Command;
@@ -27,7 +27,7 @@ use crate::resolve::substitute::{Files, SUPPORT_FOLDER, Scope};
 use crate::store::cache::write_atomically;
 use crate::store::checkout::{Checkout, Method};
 use crate::store::tree::Tree;
-use crate::store::utf8;
+use crate::store::{list_files, utf8};
 
 const DEFAULT_TIMEOUT: u32 = 120;
 /// These stand for what differs between the programs of a suite. No path or setting contains a NUL.
@@ -45,7 +45,7 @@ pub struct Named {
 impl Named {
     pub fn find(workspace: &Workspace, harness: &Harness, reference: &Text) -> Result<Self> {
         let path = Path::new(reference.as_str());
-        let is_built_in = workspace.names(crate::load::suite::FOLDER).iter().any(|name| name == reference.as_str());
+        let is_built_in = workspace.names(suite::FOLDER).iter().any(|name| name == reference.as_str());
         if is_built_in || !(path.exists() || reference.contains('/')) {
             return Ok(Self { name: reference.to_string(), suite: Suite::load(workspace, reference)?, folder: None });
         }
@@ -60,6 +60,17 @@ impl Named {
             suite: suite.clone(),
             folder: Some(path),
         })
+    }
+
+    /// The user's files that make up the suite, apart from a suite file that is named by its path.
+    pub fn users_files(&self, workspace: &Workspace) -> Result<Vec<PathBuf>> {
+        let written = [format!("{}/{}.toml", suite::FOLDER, self.name), format!("{}/harness.toml", Harness::FOLDER)];
+        let support = workspace.files(SUPPORT_FOLDER).into_iter().map(|file| format!("{SUPPORT_FOLDER}/{file}"));
+        let mut files = Vec::from_iter(written.into_iter().chain(support).filter_map(|path| workspace.own_file(&path)));
+        if let Some(folder) = &self.folder {
+            files.extend(list_files(folder)?.iter().map(|file| folder.join(file)));
+        }
+        Ok(files)
     }
 
     /// The main source, and the parts of all sources that `suite`, which is this one decided, uses.

@@ -4,6 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnose::{Diagnosis, Finding, diagnose};
 
+/// Failures of a whole suite are reported as tests of these names, in this order. While they do not fail, they are absent.
+pub const STAGES: [&str; 2] = [CONFIGURE, BUILD];
+pub const CONFIGURE: &str = "(configure)";
+pub const BUILD: &str = "(build)";
+
 /// How far a test got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -57,6 +62,9 @@ pub struct TestResult {
     /// It failed, and passed when tried again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub flaky: bool,
+    /// It passed in the baseline, and now skips itself or is disabled.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_longer_run: bool,
     #[serde(default)]
     pub seconds: f64,
     /// Why it failed or did not run, in a few words.

@@ -387,3 +387,36 @@ fn a_quick_build_serves_only_if_the_ends_differ_with_it() {
         assert_eq!(json["notes"].to_string().contains("--quick a"), is_quick);
     }
 }
+
+#[test]
+fn a_suite_finds_what_stops_it_configuring_and_an_edit_to_it_ends_a_resumption() {
+    let lab = Lab::new();
+    lab.toolchain(&["rocm"]);
+    lab.write("recipes/rocm.toml", crate::lab::COPY);
+    let commits = Vec::from_iter(
+        (0..8).map(|number| lab.commit("history", &[("number", &number.to_string()), ("bin/tool", "")])),
+    );
+    lab.append("toolchains/t.toml", &format!("[source.rocm]\ngit = '../history'\ncommit = '{}'", commits[0]));
+    lab.write("recipes/suites/s.toml", "files = 's'");
+    // Its test kills gfxforge the first time that it runs on a candidate between the ends.
+    let write = |limit: u32| {
+        let body = format!(
+            r#"file(READ $ENV{{ROCM_PATH}}/number number)
+            if(number GREATER_EQUAL {limit})
+              message(FATAL_ERROR "too new")
+            endif()
+            enable_testing()
+            add_test(NAME t COMMAND sh -c "test ${{number}} = 0 || ! rm \"$0\" || kill -9 $PPID" "{}")"#,
+            lab.path("armed").display()
+        );
+        lab.write("recipes/files/s/CMakeLists.txt", crate::lab::project("NONE", &body));
+    };
+    let bisect =
+        || lab.run(&["bisect", "--json", "--in", "rocm", "--good", &commits[0], "--bad", &commits[7], "--suite", "s"]);
+    write(2);
+    lab.write("armed", "");
+    let killed = bisect();
+    assert_eq!(killed.code, None, "{}", killed.stderr);
+    write(6);
+    assert_eq!(bisect().fails(0, &["starting afresh"]).json()["after"], commits[6]);
+}

@@ -203,3 +203,30 @@ fn fetch_gets_a_profiles_base_for_use_offline() {
     image(&lab, &["--output", "image.tar", "--offline"]);
     assert!(open(&lab, "image.tar").1.contains_key("usr/bin/shell"));
 }
+
+#[test]
+fn a_base_hands_down_neither_its_identity_nor_its_own_rocm() {
+    let lab = lab_with_profile();
+    let profile = lab.read("toolchains/images/devel.toml");
+    lab.write(
+        "toolchains/images/old.toml",
+        format!("env.LD_LIBRARY_PATH = '/opt/rocm-6.4/lib:/mine'\nenv.HIP_PATH = '/opt/rocm-6.4'\n{profile}"),
+    );
+    image(
+        &lab,
+        &[
+            "--profile",
+            "old",
+            "-o",
+            "old.tar",
+            "--label",
+            "org.opencontainers.image.revision=old",
+            "--label",
+            "team=ours",
+        ],
+    );
+    image(&lab, &["--base", "old.tar", "-o", "new.tar"]);
+    let config = open(&lab, "new.tar").0["config"].to_string();
+    assert_has(&config, &["\"LD_LIBRARY_PATH=/mine\"", "\"team\":\"ours\""]);
+    assert!(!config.contains("HIP_PATH") && !config.contains("revision"), "{config}");
+}

@@ -558,3 +558,62 @@ fn an_error_in_a_suites_own_files_names_the_file_that_the_user_edits() {
     let place = format!("{}:1:", lab.path("recipes/files/own/a.hip").display());
     assert_has(&lab.run(&["test", "--arch", "gfx1102", "--suite", "own"]).exits(1).stdout, &[&place]);
 }
+
+#[test]
+fn a_failed_step_shows_beside_a_program_that_does_not_build() {
+    let lab = lab_with(&[]);
+    let write = |generator: &str| {
+        let body = format!(
+            "enable_testing()
+            add_executable(broken broken.c)
+            add_test(NAME broken COMMAND broken)
+            add_custom_command(OUTPUT data COMMAND {generator} data)
+            add_custom_target(generate ALL DEPENDS data)"
+        );
+        lab.write("mine/CMakeLists.txt", project("C", &body));
+    };
+    lab.write("mine/broken.c", BROKEN);
+    write("touch");
+    let run = test(&lab, &[]).exits(1);
+    assert_eq!(lines(&run), ["broken fail none new-failure"]);
+    lab.write("before.json", run.stdout);
+    write("false");
+    let run = test(&lab, &["--baseline", "before.json"]).exits(1);
+    assert_eq!(lines(&run), ["broken fail none known-failure", "(build) fail none new-failure"]);
+    lab.write("before.json", run.stdout);
+    write("touch");
+    assert_eq!(lines(&test(&lab, &["--baseline", "before.json"]).ok()), ["broken fail none known-failure"]);
+}
+
+#[test]
+fn scripts_find_their_programs_data_and_folders_under_a_filter_and_in_a_bundle() {
+    let lab = lab_with(&[]);
+    lab.gpus(&[110002]);
+    let body = r#"enable_testing()
+        add_executable(helper helper.c)
+        file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/empty)
+        add_test(NAME helper COMMAND helper)
+        add_test(NAME script COMMAND sh -c "../helper && cat \"$0\"" ${CMAKE_SOURCE_DIR}/tmp/data WORKING_DIRECTORY empty)
+        add_test(NAME tool COMMAND ${CMAKE_COMMAND} -E true)"#;
+    lab.write("mine/CMakeLists.txt", project("C", body));
+    lab.write("mine/helper.c", PASSES);
+    lab.write("mine/tmp/data", "");
+    assert_eq!(lines(&test(&lab, &["--filter", "script"]).ok()), ["script pass ran none"]);
+    drop(test(&lab, &["--pack", "t.bundle"]).fails(0, &["lacks the host tools", "exists: tool"]));
+    lab.remove("cache/v1/tests");
+    let run = lab.run(&["test", "--json", "--from", "t.bundle", "--filter", "script"]).ok();
+    assert_eq!(lines(&run), ["script pass ran none"]);
+}
+
+#[test]
+fn a_test_that_begins_to_skip_itself_is_named_and_a_bad_report_path_is_found_first() {
+    let lab = lab_with(&[("a", PASSES)]);
+    lab.gpus(&[110002]);
+    drop(test(&lab, &["--junit", "gfxforge.toml/x"]).fails(2, &["gfxforge.toml is a file"]));
+    assert!(!lab.path("cache/roots").exists());
+    lab.write("before.json", test(&lab, &[]).ok().stdout);
+    lab.write("mine/a.hip", "int main() { return 77; }");
+    let run = test(&lab, &["--baseline", "before.json", "--markdown", "report.md"]).ok();
+    assert_eq!(run.json()["tests"][0]["no-longer-run"], true);
+    assert_has(&lab.read("report.md"), &["#### No longer run\n\n- mine (gfx1102): a"]);
+}

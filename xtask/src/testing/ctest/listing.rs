@@ -82,6 +82,10 @@ pub fn list(bench: &Bench, plan: &Plan) -> Result<Vec<Listed>> {
         }
     }
     for test in &mut tests {
+        // CTest takes a relative one from the top of the build.
+        if let Some(folder) = test.properties.get_mut("WORKING_DIRECTORY") {
+            *folder = plan.build.join(&*folder).display().to_string();
+        }
         let folder = Path::new(test.properties.get("WORKING_DIRECTORY").unwrap_or(&test.folder));
         // CTest finds a program in the test's folder before it looks on PATH.
         if let Some(program) =

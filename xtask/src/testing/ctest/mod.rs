@@ -12,9 +12,11 @@ use serde::{Deserialize, Serialize};
 use self::listing::{Listed, case, list, select};
 use super::case::{Capped, Case, first_failure};
 use super::plan::Plan;
+use super::result::{BUILD, CONFIGURE};
 use super::{BUILD_TIME_LIMIT, Bench, is_worth_remembering};
 use crate::build::log::Log;
 use crate::digest::Digest;
+use crate::process::Command;
 use crate::progress::Task;
 use crate::store::cache::{self, read_json, write_json};
 use crate::store::tree::Tree;
@@ -47,7 +49,7 @@ pub fn build(bench: &Bench, plan: &Plan, tree: &Tree, task: &Task) -> Result<(Ve
             }
             if let Some((reason, output)) = configure(bench, plan)? {
                 return Ok((
-                    vec![Case::failed("(configure)", format!("the project does not configure: {reason}"), output)],
+                    vec![Case::failed(CONFIGURE, format!("the project does not configure: {reason}"), output)],
                     false,
                 ));
             }
@@ -111,7 +113,17 @@ fn compile(bench: &Bench, plan: &Plan, task: &Task) -> Result<Vec<Listed>> {
     let ninja = plan.command(&[tool(bench, "ninja")?, format!("-j{}", bench.jobs), "-k0".into()]);
     let mut log = Log::create(plan.build.join("build.log"))?;
     let targets = if bench.filter.is_some() && plan.steps.build.is_empty() {
-        needed_targets(bench, plan)?
+        let tests = list(bench, plan)?;
+        let selected = select(&tests, |name| plan.selects(bench, name));
+        // A script may start any program of the project. Those that do not build are not its fault.
+        if selected
+            .iter()
+            .filter_map(|test| test.command.first())
+            .any(|program| !Path::new(program).starts_with(&plan.build))
+        {
+            ninja.output()?;
+        }
+        needed_targets(bench, plan, &tests, selected)?
     } else {
         plan.steps.build.clone()
     };
@@ -132,11 +144,20 @@ fn compile(bench: &Bench, plan: &Plan, task: &Task) -> Result<Vec<Listed>> {
     for test in &mut tests {
         test.failure = test.command.iter().find_map(|word| failures.get(Path::new(word))).cloned();
     }
-    if failures.is_empty() {
-        let output = Capped::of(&String::from_utf8_lossy(&fs_err::read(&log.path)?));
-        tests.push(Listed::failed("(build)", "part of the project does not build", output));
+    let output = String::from_utf8_lossy(&fs_err::read(&log.path)?).into_owned();
+    let broken = Vec::from_iter(failures.keys().filter_map(|path| path.strip_prefix(&plan.build).ok()?.to_str()));
+    if broken.is_empty() || has_other_failure(&ninja, &output, &broken)? {
+        tests.push(Listed::failed(BUILD, "part of the project does not build", Capped::of(&output)));
     }
     Ok(tests)
+}
+
+/// Whether Ninja's `output` has a failed step that none of the `programs` needs. What it left may be stale data of any test.
+fn has_other_failure(ninja: &Command, output: &str, programs: &[&str]) -> Result<bool> {
+    let inputs = ninja.clone().args(["-t", "inputs", "--no-shell-escape", "--"]).args(programs).read_text()?;
+    let needed = Vec::from_iter(inputs.lines().chain(programs.iter().copied()).map(|path| format!(" {path} ")));
+    let mut failed = output.lines().filter_map(|line| line.strip_prefix("FAILED: [code="));
+    Ok(failed.any(|outputs| !needed.iter().any(|path| outputs.contains(path))))
 }
 
 /// The files of the build folder that the tests' commands name, as Ninja knows them.
@@ -149,10 +170,8 @@ fn programs_of<'a>(plan: &Plan, tests: impl IntoIterator<Item = &'a Listed>) -> 
 }
 
 /// What `all` would build, less the programs of tests that are not selected. The rest may be data that any test reads.
-fn needed_targets(bench: &Bench, plan: &Plan) -> Result<Vec<String>> {
-    let tests = list(bench, plan)?;
-    let selected = programs_of(plan, select(&tests, |name| plan.selects(bench, name)));
-    let others: BTreeSet<&str> = programs_of(plan, &tests).difference(&selected).copied().collect();
+fn needed_targets(bench: &Bench, plan: &Plan, tests: &[Listed], selected: Vec<&Listed>) -> Result<Vec<String>> {
+    let others: BTreeSet<&str> = programs_of(plan, tests).difference(&programs_of(plan, selected)).copied().collect();
     let (mut targets, mut pending, mut seen) =
         (vec!["build.ninja".to_owned()], vec!["all".to_owned()], BTreeSet::new());
     while !pending.is_empty() {

@@ -110,6 +110,7 @@ impl Report {
     pub fn remarks(&self) -> Vec<(&'static str, Vec<&TestResult>)> {
         let lists = [
             ("Fixed", self.with_change(Change::Fixed).collect::<Vec<_>>()),
+            ("No longer run", self.tests.iter().filter(|test| test.no_longer_run).collect()),
             ("Flaky", self.tests.iter().filter(|test| test.flaky).collect()),
         ];
         lists.into_iter().filter(|(_, tests)| !tests.is_empty()).collect()
