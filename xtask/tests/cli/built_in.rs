@@ -120,3 +120,41 @@ fn shells_and_man_are_told_of_every_command() {
     assert_eq!(lab.tool(&["bash", "-c", complete]), "--profile\n");
     lab.run(&["man"]).prints(&[".TH gfxforge 1", "GFXFORGE CACHE GC", "\\-\\-remote"]);
 }
+
+#[test]
+fn tablegen_runs_again_only_when_its_program_arguments_or_includes_change() {
+    let lab = Lab::new();
+    lab.toolchain(&["a"]);
+    lab.append("toolchains/t.toml", "source.a.path = '../a'");
+    lab.write("recipes/a.toml", "cmake.define.CMAKE_PROJECT_INCLUDE = '${file:llvm/tablegen}/inject.cmake'");
+    // Its arguments are `FLAG MAIN -o OUTPUT -d DEPFILE`. The second file tells one run from another.
+    let program = "#!/bin/sh -e\ninner=$(dirname $2)/inner.td\ngrep -v bad $inner > $4\necho $4: $inner > $6\ndate +%N > $4.beside";
+    let body = "add_custom_command(OUTPUT out.inc DEPFILE out.d DEPENDS main.td a-tblgen
+            COMMAND ${CMAKE_SOURCE_DIR}/a-tblgen -gen${FLAG} ${CMAKE_SOURCE_DIR}/main.td -o out.inc -d out.d)
+        add_custom_target(generate ALL DEPENDS out.inc)
+        install(FILES ${CMAKE_BINARY_DIR}/out.inc ${CMAKE_BINARY_DIR}/out.inc.beside DESTINATION .)";
+    let files = [
+        ("CMakeLists.txt", &*crate::lab::project("NONE", body)),
+        ("a-tblgen", program),
+        ("main.td", ""),
+        ("inner.td", "1"),
+    ];
+    files.iter().for_each(|(name, text)| lab.write(&format!("a/{name}"), text));
+    lab.tool(&["chmod", "+x", "a/a-tblgen"]);
+    let in_new_tree = |options: &[&str]| {
+        ["cache/work", "cache/v1/keys"].iter().for_each(|folder| lab.remove(folder));
+        let built = lab.build(options);
+        (built.read("out.inc"), built.read("out.inc.beside"))
+    };
+    let first = in_new_tree(&[]);
+    assert_eq!(in_new_tree(&[]), first);
+    assert_ne!(in_new_tree(&["-Da:FLAG=-other"]), first);
+    lab.write("a/inner.td", "2");
+    assert_eq!(in_new_tree(&[]).0, "2\n");
+    lab.write("a/inner.td", "1");
+    assert_eq!(lab.build(&[]).read("out.inc.beside"), first.1, "a kept tree follows the includes too");
+    lab.append("a/a-tblgen", "\n# Another program.");
+    assert_ne!(in_new_tree(&[]), first);
+    lab.write("a/inner.td", "bad");
+    drop(lab.run(&["build"]).fails(1, &["out.inc"]));
+}
