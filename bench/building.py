@@ -48,7 +48,9 @@ class Bench:
         self.gfxforge, self.cache, self.folder = gfxforge, cache, folder = setup
         self.archive = llvm_archive(setup)
         self.sources, self.root, self.trees = folder / "src", folder / "peer/root", folder / "peer/trees"
-        self.env = {"CCACHE_DIR": str(folder / "peer/ccache"), "CCACHE_DEPEND": "1", "ROCM_PATH": str(self.root)}
+        self.env = {"CCACHE_DIR": str(folder / "peer/ccache"), "ROCM_PATH": str(self.root)}
+        # As in our recipes. Without the second, ccache would store nothing that includes clang's texts about __TIME__.
+        self.env |= {"CCACHE_DEPEND": "1", "CCACHE_SLOPPINESS": "time_macros,include_file_mtime,include_file_ctime"}
         self.ours_root = Path(self.ours("build")["prefix"])
         for name in STACK:
             if not (self.sources / name).exists():
@@ -172,12 +174,13 @@ class Bench:
         """Both compilers get our headers and device libraries."""
         self.ready_peer()
         bitcode, programs = self.ours_root / "amdgcn/bitcode", TOP / "recipes/files/suites/smoke"
-        options = ["-O3", "--offload-arch=gfx1102", f"--rocm-path={self.ours_root}", f"--rocm-device-lib-path={bitcode}", "-c", "-o", "/dev/null"]
+        options = ["-O3", "--offload-arch=gfx1102", f"--rocm-path={self.ours_root}", f"--rocm-device-lib-path={bitcode}", "-o", "/dev/null"]
+        options += ["--offload-device-only", "-S"]
 
         def compile_with(llvm: Path) -> float:
             return seconds(lambda: [run(llvm / "bin/clang++", *options, file) for file in programs.glob("*.hip")])
 
-        Row("the built clang, on the smoke suite's files", compile_with(self.ours_root / "lib/llvm"), compile_with(self.root / "llvm")).show()
+        Row("the built clang, on the smoke suite's device code", compile_with(self.ours_root / "lib/llvm"), compile_with(self.root / "llvm")).show()
 
 
 def clone(setup: Setup) -> None:
