@@ -7,6 +7,7 @@ mod bad_input;
 mod bisect_commits;
 mod build;
 mod built_in;
+mod ctest_suites;
 mod download;
 mod explain;
 mod faults;
