@@ -239,8 +239,7 @@ impl Downloader {
             return Err(Setback::Final("not tried, because of `--offline`".into()));
         }
         let server = url.origin().ascii_serialization();
-        let unreachable = || self.unreachable.lock();
-        if let Some(reason) = unreachable().get(&server) {
+        if let Some(reason) = self.unreachable.lock().get(&server) {
             return Err(Setback::Final(reason.clone()));
         }
         let client = self.client.get_or_init(|| client_builder().build().map_err(root_cause));
@@ -253,7 +252,7 @@ impl Downloader {
             if was_reached {
                 return Setback::Passing(reason, None);
             }
-            unreachable().insert(server, reason.clone());
+            self.unreachable.lock().insert(server, reason.clone());
             Setback::Final(reason)
         })
     }

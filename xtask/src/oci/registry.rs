@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use reqwest::blocking::{Body, Client, RequestBuilder, Response};
 use reqwest::{Method, StatusCode, header};
 use url::Url;
@@ -66,12 +66,12 @@ impl Registry {
 
     /// Only a push asks this, so it claims the right to push.
     pub fn has_blob(&self, digest: Digest) -> Result<bool> {
-        self.login().want_to_push(&self.reference);
+        self.login.lock().want_to_push(&self.reference);
         Ok(self.send(Method::HEAD, self.url(&format!("blobs/{}", name_of(digest)))?, Ok)?.is_some())
     }
 
     pub fn put_blob(&self, descriptor: &Descriptor, content: Content) -> Result<()> {
-        self.login().want_to_push(&self.reference);
+        self.login.lock().want_to_push(&self.reference);
         let (start, open) =
             (self.url("blobs/uploads/")?, |request: RequestBuilder| Ok(request.header(header::CONTENT_LENGTH, 0)));
         let upload = |request: RequestBuilder| {
@@ -116,10 +116,6 @@ impl Registry {
         self.persist(|| self.follow(&method, url.clone(), &adapt))
     }
 
-    fn login(&self) -> MutexGuard<'_, Login> {
-        self.login.lock()
-    }
-
     fn persist(&self, attempt: impl FnMut() -> Result<Response, Setback>) -> Result<Option<Response>> {
         if self.offline {
             bail!("not tried, because of `--offline`");
@@ -144,14 +140,14 @@ impl Registry {
         let (origin, mut has_answered) = (self.url("").map_err(fatal)?.origin(), false);
         for _ in 0..MOST_REDIRECTS {
             let (is_own, request) = (url.origin() == origin, adapt(client.request(method.clone(), url.clone()))?);
-            let request = if is_own { self.login().sign(request) } else { request };
+            let request = if is_own { self.login.lock().sign(request) } else { request };
             let response = request.send().map_err(|error| self.failure_to_send(error))?;
             let challenge = response.headers().get(header::WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
             match (response.status(), challenge) {
                 (status, _) if status.is_success() => return Ok(response),
                 (status, _) if status.is_redirection() => url = self.location(&response).map_err(fatal)?,
                 (StatusCode::UNAUTHORIZED, Some(challenge)) if is_own && !has_answered => {
-                    self.login().answer(client, &self.reference, challenge).map_err(fatal)?;
+                    self.login.lock().answer(client, &self.reference, challenge).map_err(fatal)?;
                     has_answered = true;
                 }
                 (status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), _) => {

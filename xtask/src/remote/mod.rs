@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
@@ -85,10 +85,6 @@ impl Remote {
         Ok(Self { name, repository, trouble: OnceLock::new(), damaged: Mutex::default() })
     }
 
-    fn damaged(&self) -> MutexGuard<'_, BTreeSet<Digest>> {
-        self.damaged.lock()
-    }
-
     fn folder(&self) -> Option<PathBuf> {
         if let Repository::Folder(inner) = &self.repository { inner.parent().map(Into::into) } else { None }
     }
@@ -130,18 +126,18 @@ impl Remote {
     }
 
     pub fn has_damage(&self) -> bool {
-        !self.damaged().is_empty()
+        !self.damaged.lock().is_empty()
     }
 
     /// For a key that a job has pushed since.
     pub fn trust_again(&self, key: Digest) {
-        self.damaged().remove(&key);
+        self.damaged.lock().remove(&key);
     }
 
     fn unless_damaged<T>(&self, component: &str, key: Digest, result: Result<T>) -> Option<T> {
         result
             .inspect_err(|error| {
-                self.damaged().insert(key);
+                self.damaged.lock().insert(key);
                 progress::warn(format!("cannot take {component} from {}: {error:#}", self.name));
             })
             .ok()
@@ -157,7 +153,7 @@ impl Remote {
             ensure!(manifest.layers.len() == packs.len() + 1, "its manifest does not fit its record");
             Ok(Some(Offer { record, packs, layers: manifest.layers }))
         };
-        if self.damaged().contains(&key) { None } else { self.unless_damaged(component, key, find())? }
+        if self.damaged.lock().contains(&key) { None } else { self.unless_damaged(component, key, find())? }
     }
 
     /// Brings the offers into the store, and gives the keys of those that came whole.
@@ -178,7 +174,7 @@ impl Remote {
             let replaces = match self.repository.manifest(&key.to_string()) {
                 Ok(Some(manifest)) => {
                     check_format(&manifest)?;
-                    if !self.damaged().contains(&key) {
+                    if !self.damaged.lock().contains(&key) {
                         return Ok(false);
                     }
                     true

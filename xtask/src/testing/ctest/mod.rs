@@ -23,6 +23,7 @@ use crate::store::tree::Tree;
 use crate::store::{list_files, utf8};
 
 pub const LIST_SCRIPT: &str = "harness/ctest-list.cmake";
+
 /// What came of building one state of the sources.
 #[derive(Serialize, Deserialize)]
 struct Memory {
