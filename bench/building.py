@@ -86,7 +86,7 @@ class Bench:
             defines = [f"-D{option.format(src=self.sources, root=self.root)}" for option in options.split()]
             # Our LLVM needs the libstdc++ beside it.
             libraries = self.root / "llvm/lib"
-            defines += [f"-DCMAKE_{kind}_LINKER_FLAGS=-Wl,-rpath,{libraries} {libraries}/libstdc++.so.6" for kind in ["EXE", "SHARED"] if (libraries / "libstdc++.so.6").exists()]
+            defines += [f"-DCMAKE_{kind}_LINKER_FLAGS=-Wl,-rpath,{libraries} {libraries}/libstdc++.so.6" for kind in ["EXE", "SHARED"] if self.peer_borrows_llvm()]
             self.peer_builds(name, self.sources / project, defines)
             if name == "device-libs" and not (self.root / "amdgcn").exists():
                 (self.root / "amdgcn").symlink_to(next(self.root.glob("**/clang/*/amdgcn")))
@@ -102,9 +102,13 @@ class Bench:
         self.peer_llvm()
         self.peer_stack()
 
+    def peer_borrows_llvm(self) -> bool:
+        """Only our LLVM bundles the C++ library."""
+        return (self.root / "llvm/lib/libstdc++.so.6").exists()
+
     def ready_peer(self) -> None:
         """Builds all of the peer's toolchain, on its own LLVM."""
-        if (self.root / "llvm/lib/libstdc++.so.6").exists():
+        if self.peer_borrows_llvm():
             self.reset_peer()
         self.peer_all()
 
@@ -127,7 +131,7 @@ class Bench:
         if not (self.trees / "rocminfo").exists():
             self.stack()
         ours = seconds(lambda: run(self.gfxforge, "build", *DEBIAN, "--cache", self.cache), runs=21)
-        has_llvm = not (self.root / "llvm/lib/libstdc++.so.6").exists()
+        has_llvm = not self.peer_borrows_llvm()
         peer = seconds(self.peer_all if has_llvm else self.peer_stack, runs=5)
         Row("nothing changed" + ("" if has_llvm else " (the peer has no LLVM to look at)"), ours, peer).show()
 
