@@ -7,6 +7,7 @@ over an hour the first time and is then kept; in the others it is given ours.
 import itertools
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from cold_llvm import PEER, llvm_archive
@@ -34,6 +35,7 @@ STACK = {
     ),
     "rocminfo": ("rocminfo", "ROCRTST_BLD_TYPE=Release"),
 }
+GPUS = "gfx803 gfx900 gfx906 gfx908 gfx90a gfx942 gfx1010 gfx1030 gfx1100 gfx1102".split()
 EDITS = itertools.count()
 
 
@@ -164,8 +166,8 @@ class Bench:
         self.ready_peer()
         choice = ["--source", f"llvm-project={self.folder / 'llvm-project'}"]
         self.ours("build", *choice)
-        edit(self.folder / "llvm-project" / BACK_END)
-        Row("one line in the AMDGPU back end", seconds(lambda: self.ours("build", *choice), runs=1), seconds(self.peer_all, runs=1)).show()
+        change = partial(edit, self.folder / "llvm-project" / BACK_END)
+        Row("one line in the AMDGPU back end", seconds(lambda: self.ours("build", *choice), change), seconds(self.peer_all, change)).show()
 
     def warm(self) -> None:
         self.ready_peer()
@@ -177,14 +179,19 @@ class Bench:
     def compiler(self) -> None:
         """Both compilers get our headers and device libraries."""
         self.ready_peer()
-        bitcode, programs = self.ours_root / "amdgcn/bitcode", TOP / "recipes/files/suites/smoke"
-        options = ["-O3", "--offload-arch=gfx1102", f"--rocm-path={self.ours_root}", f"--rocm-device-lib-path={bitcode}", "-o", "/dev/null"]
-        options += ["--offload-device-only", "-S"]
-
-        def compile_with(llvm: Path) -> float:
-            return seconds(lambda: [run(llvm / "bin/clang++", *options, file) for file in programs.glob("*.hip")])
-
-        Row("the built clang, on the smoke suite's device code", compile_with(self.ours_root / "lib/llvm"), compile_with(self.root / "llvm")).show()
+        common = ["-O3", f"--rocm-path={self.ours_root}", f"--rocm-device-lib-path={self.ours_root}/amdgcn/bitcode", "-S", "-o", "/dev/null"]
+        programs, kernels = (TOP / "recipes/files/suites/smoke").glob("*.hip"), self.sources / "rocr/src/image/blit_src/imageblit_kernels.cl"
+        # The first is mostly parsing, and the second mostly optimising and generating code.
+        work = {
+            "the smoke suite's device code": [["--offload-arch=gfx1102", "--offload-device-only", str(file)] for file in programs],
+            "ROCr's kernels for ten GPUs": [["--target=amdgcn-amd-amdhsa", "-cl-std=CL2.0", f"-mcpu={gpu}", str(kernels)] for gpu in GPUS],
+        }
+        for name, commands in work.items():
+            ours, peer = (
+                seconds(lambda: [run(llvm / "bin/clang", *common, *words) for words in commands], runs=5)
+                for llvm in [self.ours_root / "lib/llvm", self.root / "llvm"]
+            )
+            Row(f"the built clang, on {name}", ours, peer).show()
 
 
 def clone(setup: Setup) -> None:

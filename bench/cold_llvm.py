@@ -17,12 +17,12 @@ from pathlib import Path
 
 from measure import DEBIAN, Benchmark, Setup, answer, run
 
-SHARE = 0.05
+PEER_SHARE, UNTUNED_SHARE = 0.05, 0.1
 SEED = 1
 # The peer also builds this in full, to check its estimate.
 CHECKED = "llc"
 OBJECT = re.compile(r" -o (\S+\.o) -c ")
-# Generated headers that themselves wait for most libraries. The sample of this seed includes neither.
+# Generated headers that themselves wait for most libraries. The samples of this seed include neither.
 AFTER_LIBRARIES = ("NodeIntrospection.inc", "lld/Common/VCSVersion.inc")
 TIMERS = [f"CMAKE_{language}_COMPILER_LAUNCHER=/usr/bin/time;--append;--output=cpu.log;--format=%x %U %S %C" for language in ["C", "CXX"]]
 PEER = [
@@ -58,9 +58,9 @@ def estimate(sample: list[float], population: int) -> str:
     return f"{total:.0f} ± {1.96 * error * population:.0f} s (95%), from {len(sample)} of {population} commands"
 
 
-def sample_tree(build: Path, target: str, check: str | None) -> None:
+def sample_tree(build: Path, target: str, share: float, check: str | None) -> None:
     commands = compile_commands(build, target)
-    sample = random.Random(SEED).sample(sorted(commands), math.ceil(len(commands) * SHARE))
+    sample = random.Random(SEED).sample(sorted(commands), math.ceil(len(commands) * share))
     # Asked for the objects themselves, Ninja would first build every library that their targets follow.
     generated = re.findall(r"(?m)^(\w\S*\.(?:inc|h)): CUSTOM_COMMAND", run("ninja", "-t", "targets", "all", cwd=build))
     run("ninja", f"-j{os.cpu_count()}", *(name for name in generated if not name.endswith(AFTER_LIBRARIES)), cwd=build)
@@ -83,7 +83,7 @@ def peer(setup: Setup) -> None:
         source.mkdir(parents=True, exist_ok=True)
         run("tar", "--strip-components=1", "-xf", llvm_archive(setup), cwd=source)
         run("cmake", "-G", "Ninja", "-S", source / "llvm", "-B", build, *PEER, *(f"-D{timer}" for timer in TIMERS))
-    sample_tree(build, "all", CHECKED)
+    sample_tree(build, "all", PEER_SHARE, CHECKED)
 
 
 def untuned(setup: Setup) -> None:
@@ -92,7 +92,7 @@ def untuned(setup: Setup) -> None:
     recipe.parent.mkdir(parents=True, exist_ok=True)
     recipe.write_text(re.sub(r"(?s)\[\[(precompile|unity)\]\].*?\n\n", "", run(gfxforge, "show", "--file", "recipes/llvm.toml")))
     options = ["--workspace", str(folder / "untuned"), "--cache", str(cache), "--no-sandbox", *(f"-Dllvm:{timer}" for timer in TIMERS)]
-    inside = f"import sys; sys.path[0] = {str(Path(__file__).resolve().parent)!r}; from cold_llvm import *; sample_tree(Path(), 'distribution', None)"
+    inside = f"import sys; sys.path[0] = {str(Path(__file__).resolve().parent)!r}; from cold_llvm import *; sample_tree(Path(), 'distribution', UNTUNED_SHARE, None)"
     print(run(gfxforge, "shell", "llvm", *DEBIAN, *options, "--", "python3", "-c", inside), end="")
 
 

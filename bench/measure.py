@@ -66,5 +66,5 @@ class Row:
     peer: float | None = None
 
     def show(self) -> None:
-        beside = f"  peer {self.peer:8.3f} s  {self.peer / self.ours:5.1f}x" if self.peer else ""
+        beside = f"  peer {self.peer:8.3f} s  {self.peer / self.ours:6.2f}x" if self.peer else ""
         print(f"{self.work:58} {self.ours:8.3f} s{beside}", flush=True)

@@ -39,13 +39,45 @@ def components(folder: Path, count: int) -> Commands:
         files = {f"share/c{index}/{number}": seeded.randbytes(2000).hex() for number in range(100)}
         toolchain += f"[source.c{index}]\n" + archive(folder / f"archives/{index}.tar.gz", files)
     write(folder / "toolchains/t.toml", toolchain)
-    yield "build", ["build"]
+    write(folder / "toolchains/images/bare.toml", "description = 'No base'")
+    yield "fetch", ["fetch"]
+    yield "build", ["build", "--timings"]
     yield "build again", ["build"]
-    yield "show", ["show"]
+    for words in ["show", "show --key", "env", "run -- true", "probe", "doctor", "update --dry-run"]:
+        yield words, words.split()
+    yield "why", ["why", f"c{count - 1}"]
+    yield "image", ["image", "--profile", "bare", "--output", str(folder / "image.tar")]
     yield "export", ["export", "--output", str(folder / "t.tar.zst")]
     yield "verify", ["verify"]
     yield "cache push", ["cache", "push", "--remote", str(folder / "remote")]
     yield "build from the remote", ["build", "--remote", str(folder / "remote"), "--cache", str(folder / "empty")]
+
+
+def projects(folder: Path, count: int) -> Commands:
+    """Components that CMake builds, each on up to three earlier ones."""
+    seeded, toolchain = random.Random(2), f"components = {[f'p{index}' for index in range(count)]}\n"
+    for index in range(count):
+        write(folder / f"recipes/p{index}.toml", f"depends = {[f'p{other}' for other in seeded.sample(range(index), min(index, 3))]}")
+        project = f"cmake_minimum_required(VERSION 3.21)\nproject(p C)\nadd_library(p{index} p.c)\ninstall(TARGETS p{index})"
+        write(folder / f"p{index}/CMakeLists.txt", project)
+        write(folder / f"p{index}/p.c", f"int p{index};")
+        toolchain += f"source.p{index}.path = '../p{index}'\n"
+    write(folder / "toolchains/t.toml", toolchain)
+    yield "build", ["build"]
+    yield "build again", ["build"]
+    write(folder / "p0/p.c", "int edited;")
+    yield "build after an edit to the first", ["build"]
+
+
+def sources(folder: Path, count: int) -> Commands:
+    """One pinned CMake project of many files."""
+    files = {f"{index % 97}/{index}.c": f"int value = {index};\n" * 40 for index in range(count)}
+    files["CMakeLists.txt"] = "cmake_minimum_required(VERSION 3.21)\nproject(c NONE)"
+    write(folder / "recipes/c.toml", "")
+    write(folder / "toolchains/t.toml", "components = ['c']\n[source.c]\n" + archive(folder / "c.tar.gz", files))
+    yield "shell", ["shell", "c", "--", "sed", "--in-place", "1d", "../src/c/0/0.c"]
+    yield "shell again", ["shell", "c", "--", "true"]
+    yield "patch", ["patch", "c"]
 
 
 def checkout(folder: Path, count: int) -> Commands:
@@ -83,6 +115,12 @@ def tests(folder: Path, count: int) -> Commands:
     yield "test, one by --filter", [*test, "--filter", "^test7$"]
 
 
+def log(folder: Path, count: int) -> Commands:
+    steps = "".join(f"[{index}/{count}] Building CXX object {index}.o\n{index}.cpp:1:1: warning: unused variable\n" for index in range(count))
+    write(folder / "build.log", f"{steps}FAILED: last.o\nlast.cpp:1:1: error: unknown type name 'T'\n")
+    yield "explain", ["explain", str(folder / "build.log")]
+
+
 def toolchains(folder: Path, count: int) -> Commands:
     write(folder / "recipes/c.toml", "kind = 'copy'")
     for index in range(count):
@@ -108,8 +146,8 @@ def at_two_sizes(case: Callable[[Path, int], Commands], usual: int, setup: Setup
             started = time.perf_counter()
             memory = peak_megabytes(gfxforge, "--workspace", folder, "--cache", folder / "cache", "--offline", *words)
             rows[work] = rows.get(work, "") + f"  {time.perf_counter() - started:7.3f} s {memory:4} MB"
-    print(f"{case.__name__}: {usual} and {usual * 10}", *(f"  {work:26}{row}" for work, row in rows.items() if work), sep="\n", flush=True)
+    print(f"{case.__name__}: {usual} and {usual * 10}", *(f"  {work:34}{row}" for work, row in rows.items() if work), sep="\n", flush=True)
 
 
-USUAL_SIZES = [(components, 10), (checkout, 15_000), (entries, 200), (tests, 1000), (toolchains, 10)]
+USUAL_SIZES = [(components, 10), (projects, 10), (sources, 1500), (checkout, 15_000), (entries, 200), (tests, 1000), (log, 100_000), (toolchains, 10)]
 ROWS: dict[str, Benchmark] = {case.__name__: partial(at_two_sizes, case, usual) for case, usual in USUAL_SIZES}

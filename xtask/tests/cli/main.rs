@@ -24,6 +24,7 @@ mod outputs;
 mod patches;
 mod probe;
 mod real_toolchain;
+mod recipe_aids;
 mod registry;
 mod remote;
 mod repository;
