@@ -2,6 +2,7 @@
 //! that an interrupt reaches all its descendants.
 
 mod stop;
+mod watchdog;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -18,6 +19,7 @@ use rustix::process::Signal;
 
 use self::stop::{GRACE, Running, leaving_interrupts_to};
 pub use self::stop::{handle_interrupts, interrupted};
+use self::watchdog::Watch;
 use crate::error::Failure;
 
 /// Longer lines reach the reader in pieces, which bounds its memory.
@@ -32,13 +34,23 @@ pub struct Command {
     input: Option<Vec<u8>>,
     may_prompt: bool,
     inherited: Option<RawFd>,
+    /// Whether the watchdog, and not the kernel, stops it if we are killed.
+    is_watched: bool,
 }
 
 impl Command {
     /// A command with an empty environment.
     pub fn new(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        Self { words: Vec::new(), env: BTreeMap::new(), folder: None, input: None, may_prompt: false, inherited: None }
-            .args(words)
+        Self {
+            words: Vec::new(),
+            env: BTreeMap::new(),
+            folder: None,
+            input: None,
+            may_prompt: false,
+            inherited: None,
+            is_watched: false,
+        }
+        .args(words)
     }
 
     pub fn args(mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -100,7 +112,12 @@ impl Command {
         starts_at_once: bool,
     ) -> Result<Option<ExitStatus>> {
         let (reader, writer) = std::io::pipe()?;
-        let running = self.start(self.detached().stderr_to_stdout().stdout_file(std::os::fd::OwnedFd::from(writer)))?;
+        let start =
+            |command: &Self| command.start(command.detached().stderr_to_stdout().stdout_file(writer.try_clone()?));
+        // A script with no `#!` line starts only after a fork.
+        let running = self.unforked().and_then(|command| start(&command).ok()).map_or_else(|| start(self), Ok)?;
+        let _watch = Watch::new(running.group);
+        drop(writer);
         let (started, ended) = (OnceLock::new(), OnceLock::new());
         if starts_at_once {
             started.get_or_init(Instant::now);
@@ -124,6 +141,16 @@ impl Command {
             ended.get_or_init(Instant::now);
             Ok(status?)
         })
+    }
+
+    /// The same command in a form that the standard library starts without a fork, for which it needs a program's path.
+    fn unforked(&self) -> Option<Self> {
+        let mut command = Self { is_watched: self.inherited.is_none() && watchdog::is_running(), ..self.clone() };
+        if !self.words[0].as_encoded_bytes().contains(&b'/') {
+            let folders = std::env::split_paths(self.env.get(OsStr::new("PATH"))?);
+            command.words[0] = find_in(folders.take_while(|folder| folder.is_absolute()), &self.words[0])?.into();
+        }
+        Some(command)
     }
 
     pub fn output(&self) -> Result<Output> {
@@ -175,6 +202,9 @@ impl Command {
             .map_or(self.words[0].clone(), |folder| folder.join(&self.words[0]).into());
         let expression = duct::cmd(program, &self.words[1..]).full_env(&self.env).unchecked();
         let expression = self.folder.iter().fold(expression, |expression, folder| expression.dir(folder));
+        if self.is_watched {
+            return expression;
+        }
         let inherited = self.inherited;
         expression.before_spawn(move |command| {
             let prepare = move || {
@@ -264,6 +294,10 @@ pub fn describe(status: ExitStatus) -> String {
 }
 
 pub fn find_program(name: &str) -> Option<PathBuf> {
+    find_in(std::env::split_paths(&std::env::var_os("PATH")?), name.as_ref())
+}
+
+fn find_in(folders: impl Iterator<Item = PathBuf>, name: &OsStr) -> Option<PathBuf> {
     let is_program = |path: &Path| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| is_program(path))
+    folders.map(|folder| folder.join(name)).find(|path| is_program(path))
 }

@@ -16,7 +16,7 @@ static CHILD_HAS_TERMINAL: AtomicBool = AtomicBool::new(false);
 
 pub struct Running {
     pub handle: duct::Handle,
-    group: Pid,
+    pub group: Pid,
 }
 
 impl Running {

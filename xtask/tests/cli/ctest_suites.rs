@@ -1,6 +1,6 @@
 //! Suites that are CMake projects: how they are built, and that their tests are judged as CTest would.
 
-use crate::lab::{assert_has, project};
+use crate::lab::{assert_has, is_running, project, wait_until};
 use crate::testing::{BROKEN, PASSES, lab_with, lines, test};
 
 #[test]
@@ -148,4 +148,24 @@ fn scripts_find_their_programs_data_and_folders_under_a_filter_and_in_a_bundle()
     lab.remove("cache/v1/tests");
     let run = lab.run(&["test", "--json", "--from", "t.bundle", "--filter", "script"]).ok();
     assert_eq!(lines(&run), ["script pass ran none"]);
+}
+
+#[test]
+fn a_test_and_its_children_stop_when_we_are_killed_be_it_a_script_with_no_first_line() {
+    let lab = lab_with(&[]);
+    let body = "enable_testing()
+        file(CONFIGURE OUTPUT script CONTENT \"sleep 973 & sleep 974\")
+        file(CHMOD ${CMAKE_BINARY_DIR}/script PERMISSIONS OWNER_READ OWNER_EXECUTE)
+        add_test(NAME script COMMAND ${CMAKE_BINARY_DIR}/script)
+        add_test(NAME program COMMAND sh -c \"sleep 973 & sleep 974\")";
+    lab.archive_source("hanging", &[("CMakeLists.txt", &project("NONE", body))]);
+    lab.write("recipes/suites/hanging.toml", "source = 'hanging'");
+    let sleeping = || ["sleep 973", "sleep 974"].map(is_running);
+    for name in ["program", "script"] {
+        let mut command = lab.command(&["test", "-q", "--suite", "hanging", "--filter", name]);
+        let mut ours = command.spawn().unwrap();
+        wait_until(|| sleeping() == [true; 2]);
+        ours.kill().and_then(|()| ours.wait()).unwrap();
+        wait_until(|| sleeping() == [false; 2]);
+    }
 }

@@ -101,7 +101,7 @@ fn clangs_heap_asks_for_huge_pages_and_does_without_them_in_little_memory() {
     let body = "add_executable(clang a.c)\ninstall(TARGETS clang)";
     let lab = aided("${file:llvm/speed}/inject.cmake", "C", body, &[("a.c", program)]);
     let clang = lab.build(&[]).path("bin/clang");
-    let within = |kilobytes: &str| lab.tool(&["sh", "-ec", "ulimit -d $1; $0", clang.to_str().unwrap(), kilobytes]);
+    let within = |kilobytes: &str| lab.tool(&["sh", "-ec", "ulimit -d $1; \"$0\"", clang.to_str().unwrap(), kilobytes]);
     assert_eq!(
         within("1000000").contains("huge"),
         std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists()
