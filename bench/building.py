@@ -47,6 +47,7 @@ def edit(file: Path) -> None:
 
 class Bench:
     def __init__(self, setup: Setup) -> None:
+        self.setup = setup
         self.gfxforge, self.cache, self.folder = gfxforge, cache, folder = setup
         self.archive = llvm_archive(setup)
         self.sources, self.root, self.trees = folder / "src", folder / "peer/root", folder / "peer/trees"
@@ -65,15 +66,6 @@ class Bench:
 
     def ours(self, *words: str | Path, cache: Path | None = None) -> dict[str, str]:
         return dict(answer(self.gfxforge, *words, *DEBIAN, "--cache", cache or self.cache))
-
-    def new_cache(self, *shared: str) -> Path:
-        """A cache with the downloads, the host tools and `shared` of the usual one."""
-        cache = self.folder / "cache"
-        remove(cache)
-        (cache / "v1").mkdir(parents=True)
-        for name in ["downloads", "v1/hosts", *shared]:
-            (cache / name).symlink_to(self.cache / name)
-        return cache
 
     def peer_builds(self, name: str, project: Path, options: list[str]) -> None:
         tree = self.trees / name
@@ -118,7 +110,7 @@ class Bench:
         remove(self.root, *(self.trees / name for name in STACK))
 
     def stack(self) -> None:
-        cache = self.new_cache()
+        cache = self.setup.new_cache()
         remove(self.folder / "remote")
         run(self.gfxforge, "cache", "push", *DEBIAN, "--only", "llvm", "--remote", self.folder / "remote", "--cache", self.cache)
         self.ours("cache", "pull", "--remote", self.folder / "remote", cache=cache)
@@ -157,7 +149,7 @@ class Bench:
             run("tar", "--strip-components=1", "-xf", self.archive, cwd=source)
             run("cmake", "-G", "Ninja", "-S", source / "llvm", "-B", source / "build", *PEER)
 
-        ours = seconds(lambda: run(self.gfxforge, "shell", "llvm", *DEBIAN, "--cache", caches[-1], "--", "true"), lambda: caches.append(self.new_cache()))
+        ours = seconds(lambda: run(self.gfxforge, "shell", "llvm", *DEBIAN, "--cache", caches[-1], "--", "true"), lambda: caches.append(self.setup.new_cache()))
         Row("LLVM's archive to a configured tree", ours, seconds(peer, lambda: remove(source))).show()
         remove(source)
 
@@ -171,7 +163,7 @@ class Bench:
 
     def warm(self) -> None:
         self.ready_peer()
-        cache = self.new_cache("ccache")
+        cache = self.setup.new_cache("ccache")
         remove(self.root, self.trees, self.folder / "llvm-project")
         peer = seconds(self.peer_all, runs=1)
         Row("a new cache folder with a warm compiler cache", seconds(lambda: self.ours("build", cache=cache), runs=1), peer).show()

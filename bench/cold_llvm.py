@@ -2,7 +2,7 @@
 
 `peer` is the machine's CMake, Ninja, g++ and linker on the default target. `untuned` is our compiler and targets with no
 precompiled headers and no unity groups. Of those two only compiling is counted, so the estimates err in their favour, and an
-interrupted run carries on. `ours` is a whole run.
+interrupted run carries on. `ours` is a whole `build`, which also fills an empty compiler cache.
 """
 
 import math
@@ -98,10 +98,10 @@ def untuned(setup: Setup) -> None:
 
 def ours(setup: Setup) -> None:
     """The sandbox would hide the compilers' CPU time from us."""
-    gfxforge, cache, _ = setup
-    run(gfxforge, "build", "--only", "llvm", *DEBIAN, "--cache", cache)
+    # This downloads and installs the host tools, which the new cache borrows.
+    run(setup.gfxforge, "shell", "llvm", *DEBIAN, "--cache", setup.cache, "--", "true")
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    run(gfxforge, "verify", "--only", "llvm", *DEBIAN, "--cache", cache, "--no-sandbox")
+    run(setup.gfxforge, "build", "--only", "llvm", *DEBIAN, "--cache", setup.new_cache(), "--no-sandbox")
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(f"ours: measured {after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime:.0f} s")
 

@@ -20,6 +20,15 @@ class Setup(NamedTuple):
     cache: Path
     folder: Path
 
+    def new_cache(self, *shared: str) -> Path:
+        """A cache with the downloads, the host tools and `shared` of the usual one."""
+        cache = self.folder / "cache"
+        remove(cache)
+        (cache / "v1").mkdir(parents=True)
+        for name in ["downloads", "v1/hosts", *shared]:
+            (cache / name).symlink_to(self.cache / name)
+        return cache
+
 
 Benchmark = Callable[[Setup], None]
 
