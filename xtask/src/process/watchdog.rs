@@ -11,9 +11,13 @@ use rustix::process::Pid;
 /// Each line replaces the one before, and the input ends when we do.
 const SCRIPT: &str = "while read -r line; do groups=$line; done; kill -s TERM -- $groups";
 
-/// The shell's input, and the groups that it was last told of.
-static WATCHDOG: LazyLock<Option<Mutex<(PipeWriter, Vec<Pid>)>>> =
-    LazyLock::new(|| Some(Mutex::new((start().ok()?, Vec::new()))));
+static WATCHDOG: LazyLock<Option<Mutex<Watchdog>>> = LazyLock::new(|| start().ok().map(Mutex::new));
+
+struct Watchdog {
+    input: PipeWriter,
+    /// Those that it was last told of.
+    groups: Vec<Pid>,
+}
 
 /// While this lives, the group is stopped if we die.
 pub struct Watch(Pid);
@@ -36,22 +40,22 @@ pub fn is_running() -> bool {
     WATCHDOG.is_some()
 }
 
-fn start() -> std::io::Result<PipeWriter> {
-    let (reader, writer) = std::io::pipe()?;
+fn start() -> std::io::Result<Watchdog> {
+    let (reader, input) = std::io::pipe()?;
     let shell = duct::cmd!("/bin/sh", "-c", SCRIPT).full_env([("", ""); 0]).dir("/");
     let in_own_group = |command: &mut std::process::Command| {
         command.process_group(0);
         Ok(())
     };
     shell.stdin_file(reader).stdout_null().stderr_null().before_spawn(in_own_group).start()?;
-    Ok(writer)
+    Ok(Watchdog { input, groups: Vec::new() })
 }
 
 fn tell(change: impl FnOnce(&mut Vec<Pid>)) {
     let Some(watchdog) = &*WATCHDOG else { return };
-    let (writer, groups) = &mut *watchdog.lock();
+    let Watchdog { input, groups } = &mut *watchdog.lock();
     change(groups);
     let words = Vec::from_iter(groups.iter().map(|group| format!("-{}", group.as_raw_nonzero())));
     // Whoever has killed the shell still wants their tests run.
-    writer.write_all(format!("{}\n", words.join(" ")).as_bytes()).ok();
+    input.write_all(format!("{}\n", words.join(" ")).as_bytes()).ok();
 }
